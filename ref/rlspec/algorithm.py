@@ -10,24 +10,30 @@
 """
 
 from abc import ABC, abstractmethod
-from typing import Generic, NoReturn, TypeVar
+from collections.abc import Sequence
+from dataclasses import asdict, is_dataclass, replace
+from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 
 import numpy as np
+import torch
 from torch import nn
 
 from rlspec.batch import Batch, Tree
 from rlspec.buffer import Indices, ReplayBuffer
 from rlspec.columns import Columns, as_arrays
-from rlspec.leaves import Array
+from rlspec.leaves import Array, leaf_to_torch
+from rlspec.prioritized import PrioritizedReplayBuffer
 from rlspec.returns import n_step_windows
 from rlspec.settings import non_negative, whole_number
-from rlspec.transitions import Transitions, finite
+from rlspec.transitions import Importance, Transitions, finite, require_in_range
 
 Stats = TypeVar("Stats")
 
 
 class Algorithm(nn.Module, ABC, Generic[Stats]):
     """Samples, preprocesses and learns, on the device and in the dtype of its parameters."""
+
+    uses_priorities: ClassVar[bool] = False  # whether it heeds `Transitions.importance`
 
     def __init__(self, *, seed: int) -> None:
         super().__init__()
@@ -36,10 +42,19 @@ class Algorithm(nn.Module, ABC, Generic[Stats]):
     def update(self, buffer: ReplayBuffer, sample_size: int | None) -> Stats:
         """Learn from one sample, which the algorithm's own generator draws."""
         _require_rows(buffer)
+        if isinstance(buffer, PrioritizedReplayBuffer) and not self.uses_priorities:
+            raise TypeError(f"{type(self).__name__} would ignore a prioritised buffer's weights")
         batch, indices = buffer.sample(sample_size, self._generator)
-        batch = self._preprocess_batch(batch, buffer, indices)
-        weight = next(self.parameters())
-        return self._update_with_batch(Transitions.from_batch(batch, weight.dtype, weight.device))
+        parameter = next(self.parameters())
+        like = parameter.dtype, parameter.device
+        rows = Transitions.from_batch(self._preprocess_batch(batch, buffer, indices), *like)
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            importance = Importance(
+                leaf_to_torch(batch.leaf("weight"), *like, copy=False),
+                lambda errors: buffer.update_weight(indices, errors.to("cpu", torch.float64)),
+            )
+            rows = replace(rows, importance=importance)
+        return self._update_with_batch(rows)
 
     @abstractmethod
     def _preprocess_batch(
@@ -102,9 +117,13 @@ class OfflineAlgorithmFromOffPolicyAlgorithm(OfflineAlgorithm[Stats], OffPolicyA
     def process_buffer(self, buffer: ReplayBuffer) -> ReplayBuffer:
         """Return a new, read-only buffer: the same rows, with a `prepared` column added."""
         _require_rows(buffer)
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            raise TypeError("processing would drop the priorities: put buffer[:] in a ReplayBuffer")
         batch, indices = buffer.sample(0)
         rows = super()._preprocess_batch(batch, buffer, indices)
-        return ProcessedBuffer(rows, self._preprocessing())
+        require_in_range(rows, next(self.parameters()).dtype)
+        seams = np.flatnonzero(np.isin(indices[:-1], buffer._newest()))
+        return ProcessedBuffer(rows, self._preprocessing(), seams.tolist())
 
     def update(self, buffer: ReplayBuffer, sample_size: int | None) -> Stats:
         """Learn from one sample of the buffer that `process_buffer` returned."""
@@ -122,13 +141,38 @@ class OfflineAlgorithmFromOffPolicyAlgorithm(OfflineAlgorithm[Stats], OffPolicyA
 
 
 class ProcessedBuffer(ReplayBuffer):
-    """Preprocessed rows. It refuses writes, which would leave its neighbours' windows stale."""
+    """Preprocessed rows. It refuses writes, which would leave its neighbours' windows stale.
 
-    def __init__(self, rows: Batch[Array], preprocessing: dict[str, object]) -> None:
+    `seams` are the rows after which another environment's rows begin.
+    """
+
+    _seams: Sequence[int] = ()  # for a pickle that has none
+
+    def __init__(
+        self, rows: Batch[Array], preprocessing: dict[str, object], seams: Sequence[int] = ()
+    ) -> None:
         super().__init__(len(rows))
         self._columns = Columns(rows)  # nobody else holds them, so no copy
         self._written = len(rows)
+        self._seams = seams
         self.preprocessing = preprocessing
+
+    def _newest(self) -> Indices:
+        return np.array([*self._seams, len(self) - 1])
+
+    def _adjacent(self, indices: Indices, step: int) -> Indices:
+        others = super()._adjacent(indices, step)
+        return np.where(np.isin(np.minimum(indices, others), self._seams), indices, others)
+
+    def _settings(self) -> dict[str, object]:
+        given: dict[str, Any] = self.preprocessing
+        plain = {name: asdict(v) if is_dataclass(type(v)) else v for name, v in given.items()}
+        own = {"kind": "ProcessedBuffer", "seams": list(self._seams)}
+        return {**super()._settings(), **own, **plain}
+
+    @classmethod
+    def from_data(cls, **columns: object) -> NoReturn:
+        raise TypeError("a processed buffer comes from process_buffer alone")
 
     def _refuse(self) -> NoReturn:
         raise TypeError("a processed buffer is read-only: change its source and process that again")
@@ -140,6 +184,12 @@ class ProcessedBuffer(ReplayBuffer):
         self._refuse()
 
     def set_batch(self, batch: Tree) -> NoReturn:
+        self._refuse()
+
+    def end_episodes(self) -> NoReturn:
+        self._refuse()
+
+    def reset(self) -> NoReturn:
         self._refuse()
 
 

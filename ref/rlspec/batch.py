@@ -173,8 +173,7 @@ class Batch(Generic[L]):
         if isinstance(index, str):
             return self._entries[index]
         len(self)  # refuses leaves that disagree
-        # numpy would take a tensor with one element for an integer, and drop the axis.
-        rows = index.numpy(force=True) if isinstance(index, Tensor) else index
+        rows = _as_rows(index)
         return self.map(lambda leaf: cast(L, leaf[rows, ...]))
 
     def __len__(self) -> int:
@@ -212,6 +211,21 @@ def at_key(path: tuple[str, ...], error: Exception) -> Exception:
     """Return an error of the same built-in kind that names where in a tree it arose."""
     kind = next(kind for kind in (TypeError, ValueError, RuntimeError) if isinstance(error, kind))
     return kind(f"key {'.'.join(path)!r}: {error}")
+
+
+def _as_rows(index: Index) -> int | slice | Array:
+    """Give an index in a form that numpy and torch read alike, and that picks rows alone."""
+    if isinstance(index, tuple):
+        raise TypeError("only rows can be indexed: for several rows, give a list and not a tuple")
+    if isinstance(index, slice):
+        return index
+    rows = index.numpy(force=True) if isinstance(index, Tensor) else np.asarray(index)
+    if rows.dtype == bool and rows.ndim == 1:
+        return rows.copy()  # torch takes no negative stride
+    if rows.size and rows.dtype.kind not in "iu":
+        raise TypeError(f"an index is integers or a mask of rows, got {rows.ndim}-d {rows.dtype}")
+    # torch would take uint8 for a mask.
+    return int(index) if isinstance(index, int | np.integer) else rows.astype(np.int64)
 
 
 def _parse(tree: Tree, path: tuple[str, ...]) -> Batch[Leaf]:

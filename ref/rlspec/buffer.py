@@ -1,16 +1,21 @@
 """A ring of transitions."""
 
-from typing import Self
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVarTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from rlspec.batch import Batch, Index, Tree
-from rlspec.columns import Columns, Shape, allocate, as_arrays
+from rlspec.columns import Columns, Pairs, allocate, as_arrays, as_dicts
 from rlspec.leaves import Array
-from rlspec.settings import whole_number
+from rlspec.settings import require_same, whole_number
 
 Indices = NDArray[np.int64]
+Arguments = TypeVarTuple("Arguments")
+STATE_FORMAT = 1
 
 
 class ReplayBuffer:
@@ -21,12 +26,13 @@ class ReplayBuffer:
     Everything is copied on the way in and on the way out.
 
     An index is a slot of the ring. The live slots are 0 to `len(buffer) - 1`.
+    A buffer is not thread-safe.
     """
 
     def __init__(self, size: int, seed: int = 0) -> None:
         self.capacity = whole_number("size (the capacity)", size, minimum=1)
         self._generator = np.random.default_rng(whole_number("seed", seed, minimum=0))
-        self.reset()
+        self._clear()
 
     @classmethod
     def from_data(
@@ -58,10 +64,8 @@ class ReplayBuffer:
     def add(self, row: Tree) -> Indices:
         """Store one row, in place of the oldest if the buffer is full. Return its index."""
         index = self._written % self.capacity
-        columns = self._columns if self._written else allocate(row, self.capacity)
-        for column, value in self._admit(columns, row, ()):
-            column[index] = value
-        self._written += 1
+        columns, pairs = (self._columns if self._written else self._allocate(row)).admit(row, ())
+        uninterrupted(self._write, columns, pairs, index, self._written + 1)
         return np.array([index])
 
     def extend(self, rows: Tree) -> Indices:
@@ -69,39 +73,49 @@ class ReplayBuffer:
         rows = as_arrays(rows)
         indices = np.arange(self._written, self._written + len(rows)) % self.capacity
         if len(rows):
-            columns = self._columns if self._written else allocate(rows[0], self.capacity)
+            columns = self._columns if self._written else self._allocate(rows[0])
+            columns, pairs = columns.admit(rows, indices.shape)
             survivors = slice(-self.capacity, None)  # numpy leaves open which write to a slot wins
-            for column, values in self._admit(columns, rows, indices.shape):
-                column[indices[survivors]] = values[survivors]
-            self._written += len(rows)
+            pairs = [(column, values[survivors]) for column, values in pairs]
+            written = self._written + len(rows)
+            uninterrupted(self._write, columns, pairs, indices[survivors], written)
         return indices
 
     def set_batch(self, batch: Tree) -> None:
         """Replace the live rows, oldest first. The columns become those of `batch`."""
-        rows, indices = as_arrays(batch), self.sample_indices(0)
-        if len(rows) != len(self):
-            raise ValueError(f"expected the buffer's {len(self)} rows, got {len(rows)}")
-        if len(rows):
-            columns = allocate(rows[0], self.capacity)
-            for column, values in self._admit(columns, rows, indices.shape):
-                column[indices] = values
+        self._replace(batch, self._ordered())
+
+    def end_episodes(self) -> None:
+        """Mark each open episode as truncated at its newest row, as after a forced reset."""
+        if len(self):
+            newest = self._newest()
+            self._columns.arrays.leaf("truncated")[newest[~self.get(newest, "terminated")]] = True
 
     def reset(self) -> None:
         """Forget all rows and columns."""
+        uninterrupted(self._clear)
+
+    def _clear(self) -> None:
         self._columns = Columns(as_arrays({}))
         self._written = 0
 
-    def _admit(self, columns: Columns, rows: Tree, leading: Shape) -> list[tuple[Array, Array]]:
-        """Adopt `columns` and return what to write to each, or raise and change nothing."""
-        try:
-            pairs = columns.pair_up(rows, leading)
-        except ValueError:
-            pairs = None
-        if pairs is None:  # perhaps only a reward did not fit; any other error comes again
-            columns = columns.with_wide_rewards()
-            pairs = columns.pair_up(rows, leading)
-        self._columns = columns
-        return pairs
+    def _allocate(self, row: Tree) -> Columns:
+        return allocate(row, self.capacity)
+
+    def _write(self, columns: Columns, pairs: Pairs, slots: int | Indices, written: int) -> None:
+        for column, values in pairs:
+            column[slots] = values
+        self._columns, self._written = columns, written
+
+    def _replace(self, batch: Tree, slots: Indices) -> None:
+        rows = as_arrays(batch)
+        if len(rows) != len(self):
+            raise ValueError(f"expected the buffer's {len(self)} rows, got {len(rows)}")
+        if len(rows):
+            columns, pairs = self._allocate(rows[0]).admit(rows, slots.shape)
+            for column, values in pairs:
+                column[slots] = values
+            self._columns = columns  # last, so that an interruption leaves the old rows
 
     # Reading
 
@@ -110,17 +124,17 @@ class ReplayBuffer:
     ) -> Indices:
         """Choose rows, with the buffer's own generator unless one is given.
 
-        n > 0 draws n rows uniformly, with replacement. 0 gives every row, oldest first. `None`
-        gives every row, shuffled.
+        n > 0 draws n rows with replacement. 0 gives every row, oldest first. `None` gives every
+        row, shuffled.
         """
         generator = generator or self._generator
         if batch_size is None:
-            return generator.permutation(len(self))
+            return self._slots(generator.permutation(len(self)))
         if whole_number("batch_size", batch_size, minimum=0) == 0:
-            return np.arange(self._written - len(self), self._written) % self.capacity
+            return self._ordered()
         if len(self) == 0:
             raise ValueError("cannot sample from an empty buffer")
-        return generator.integers(len(self), size=batch_size)
+        return self._draw(batch_size, generator)
 
     def sample(
         self, batch_size: int | None, generator: np.random.Generator | None = None
@@ -131,6 +145,8 @@ class ReplayBuffer:
 
     def __getitem__(self, index: Index) -> Batch[Array]:
         """Return the rows at live indices. A slice counts from the oldest row."""
+        if isinstance(index, tuple):
+            raise TypeError("only rows can be indexed: for several, give a list and not a tuple")
         return self._take(self._live(index))
 
     def get(self, index: Index, key: str) -> Array:
@@ -143,9 +159,18 @@ class ReplayBuffer:
         There is none after a termination, after a truncation and after the newest row.
         """
         indices = self._live(index)
-        newest = (self._written - 1) % self.capacity
-        ended = self.get(indices, "terminated") | self.get(indices, "truncated")
-        return np.where(ended | (indices == newest), indices, (indices + 1) % self.capacity)
+        return np.where(self._ended(indices), indices, self._adjacent(indices, 1))
+
+    def prev(self, index: Index) -> Indices:
+        """Return the step before in each row's episode, or the row itself if none is held."""
+        indices = self._live(index)
+        before = self._adjacent(indices, -1)
+        return np.where(self._ended(before), indices, before)
+
+    def _ended(self, indices: Indices) -> Array:
+        terminated, truncated = map(self._columns.arrays.leaf, ("terminated", "truncated"))
+        ended: Array = terminated[indices] | truncated[indices]
+        return ended
 
     def _take(self, indices: Indices) -> Batch[Array]:
         return self._columns.arrays.map(lambda column: np.asarray(column.take(indices, axis=0)))
@@ -156,7 +181,89 @@ class ReplayBuffer:
         indices = np.asarray(index)
         if indices.size and indices.dtype.kind not in "iu":
             raise TypeError(f"an index must be an integer, got {indices.dtype}")
-        dead = indices[(indices < 0) | (indices >= len(self))]
+        dead = indices[~self._holds(indices)]
         if dead.size:
             raise IndexError(f"index {dead[0]} is not live: the buffer holds {len(self)} rows")
         return indices.astype(np.int64, copy=False)
+
+    # Where the rows lie. A buffer of several rings answers otherwise.
+
+    def _spans(self) -> list[slice]:
+        return [slice(0, len(self))]
+
+    def _holds(self, indices: Array) -> Array:
+        return (indices >= 0) & (indices < len(self))
+
+    def _slots(self, ranks: Indices) -> Indices:
+        """Return the live slot that has so many live slots below it."""
+        return ranks
+
+    def _draw(self, count: int, generator: np.random.Generator) -> Indices:
+        return self._slots(generator.integers(len(self), size=count))
+
+    def _ordered(self) -> Indices:
+        return oldest_first(self._written, self.capacity)
+
+    def _newest(self) -> Indices:
+        return np.array([(self._written - 1) % self.capacity])
+
+    def _adjacent(self, indices: Indices, step: int) -> Indices:
+        return adjacent(indices, step, self._written, self.capacity)
+
+    # Saving
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of all that the buffer holds, which the default `torch.load` can read."""
+        spans = self._spans()
+        rows = self._columns.arrays.map(
+            lambda column: torch.from_numpy(np.concatenate([column[span] for span in spans]))
+        )
+        return {
+            "format": STATE_FORMAT,
+            **self._settings(),
+            "written": self._written,
+            "generator": self._generator.bit_generator.state,
+            "rows": as_dicts(rows),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Become the buffer that gave `state`, or raise and change nothing."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"expected what state_dict() returns, got {type(state).__name__}")
+        twin = copy.copy(self)
+        twin._clear()
+        try:
+            require_same(state, {"format": STATE_FORMAT, **self._settings()})
+            twin._restore(state)
+        except KeyError as error:
+            raise ValueError(f"the state is not whole: it lacks {error}") from error
+        vars(self).update(vars(twin))
+
+    def _settings(self) -> dict[str, object]:
+        return {"kind": "ReplayBuffer", "capacity": self.capacity}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._written = whole_number("written", state["written"], minimum=0)
+        self._generator = np.random.default_rng(0)
+        self._generator.bit_generator.state = state["generator"]
+        self._replace(state["rows"], self._slots(np.arange(len(self))))
+
+
+def oldest_first(written: int, size: int) -> Indices:
+    """Return the live slots of a ring of `size` to which `written` rows have gone."""
+    return np.arange(max(written - size, 0), written) % size
+
+
+def adjacent(slots: Indices, step: int, written: int | Indices, size: int) -> Indices:
+    """Return the slots of a ring that were written `step` later, or `slots` where none is live."""
+    age = (written - 1 - slots) % size - step
+    return np.where((age >= 0) & (age < np.minimum(written, size)), (slots + step) % size, slots)
+
+
+def uninterrupted(change: Callable[[*Arguments], None], *arguments: *Arguments) -> None:
+    """Make a change whole even if Ctrl-C lands in it. Making it twice must be as good as once."""
+    try:
+        change(*arguments)
+    except BaseException:
+        change(*arguments)
+        raise

@@ -4,12 +4,20 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
+from torch import Tensor
 
 from rlspec.batch import Batch, Tree, at_key
 from rlspec.leaves import Array, as_leaf, leaf_to_numpy
 
 FIELDS = ("obs", "act", "rew", "terminated", "truncated", "obs_next")
+# Environments mix types of reward, and warm-up actions seldom have the policy's.
+WIDENING = ("act", "rew")
 Shape: TypeAlias = tuple[int, ...]
+Pairs: TypeAlias = list[tuple[Array, Array]]
+
+
+class _TooNarrowError(Exception):
+    """The column in `args` may widen, and must for a value to fit."""
 
 
 class Columns:
@@ -29,11 +37,19 @@ class Columns:
             else:
                 self._leaves.append((key, entry, entry.shape[1:], entry.dtype))
 
-    def pair_up(self, rows: object, leading: Shape) -> list[tuple[Array, Array]]:
-        """Pair every column with the value that `rows` has for it, checked and cast.
+    def admit(self, rows: object, leading: Shape) -> tuple["Columns", Pairs]:
+        """Return columns that can hold `rows`, and pair each with its value, checked and cast.
 
         `leading` comes before the shape of a row: `()` for one row, `(n,)` for n rows.
         """
+        try:
+            return self, self._pair_up(rows, leading)
+        except _TooNarrowError as error:
+            (narrow,) = error.args
+        wider = self.arrays.map(lambda each: each.astype(np.float64) if each is narrow else each)
+        return Columns(wider).admit(rows, leading)
+
+    def _pair_up(self, rows: object, leading: Shape) -> Pairs:
         if not isinstance(rows, (Batch, dict, Mapping)):
             raise at_key(self._path, TypeError(f"expected a mapping, got {type(rows).__name__}"))
         values = dict(rows.items())
@@ -50,18 +66,13 @@ class Columns:
                 if value.shape != leading + shape:
                     raise ValueError(f"expected shape {leading + shape}, got {value.shape}")
                 if value.dtype != dtype:
-                    value = _cast_exactly(value, dtype)
+                    value = _cast_exactly(value, column, (*self._path, key)[0] in WIDENING)
             except (TypeError, ValueError, RuntimeError) as error:
                 raise at_key((*self._path, key), error) from error
             pairs.append((column, value))
         for key, branch in self._branches:
-            pairs += branch.pair_up(values[key], leading)
+            pairs += branch._pair_up(values[key], leading)
         return pairs
-
-    def with_wide_rewards(self) -> "Columns":
-        """The same columns with rewards as float64, since environments mix reward types."""
-        rewards = self.arrays.leaf("rew").astype(np.float64, copy=False)
-        return Columns(as_arrays(Batch(self.arrays, rew=rewards)))
 
     def __reduce__(self) -> tuple[object, ...]:
         return Columns, (self.arrays,)
@@ -70,6 +81,11 @@ class Columns:
 def as_arrays(tree: Tree) -> Batch[Array]:
     """Give a tree as a batch of arrays, without copying them."""
     return Batch(tree).map(lambda leaf: leaf_to_numpy(leaf, copy=False))
+
+
+def as_dicts(batch: Batch[Tensor]) -> dict[str, object]:
+    """Give a batch in a form that the default `torch.load` reads."""
+    return {key: as_dicts(each) if isinstance(each, Batch) else each for key, each in batch.items()}
 
 
 def allocate(row: Tree, capacity: int) -> Columns:
@@ -86,7 +102,8 @@ def allocate(row: Tree, capacity: int) -> Columns:
     return Columns(example.map(lambda value: np.zeros((capacity, *value.shape), value.dtype.name)))
 
 
-def _cast_exactly(array: Array, dtype: np.dtype[np.generic]) -> Array:
+def _cast_exactly(array: Array, column: Array, may_widen: bool) -> Array:
+    dtype = column.dtype
     if array.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
         raise TypeError(f"a column of {dtype} cannot hold {array.dtype}")
     with np.errstate(all="ignore"):
@@ -95,6 +112,8 @@ def _cast_exactly(array: Array, dtype: np.dtype[np.generic]) -> Array:
     # Comparing alone misses 2**53 + 1 as a float; the way back alone misses -1 as unsigned.
     intact = ((stored == array) & (restored == array)) | (np.isnan(stored) & np.isnan(array))
     if not intact.all():
+        if may_widen and dtype in (np.float16, np.float32):
+            raise _TooNarrowError(column)
         raise ValueError(
             f"a column of {dtype} would store {array[~intact][0].item()} as "
             f"{stored[~intact][0].item()}; cast the value first if that is meant"

@@ -19,6 +19,16 @@ def td_target(rew_sum: Tensor, discount: Tensor, q1: Tensor, q2: Tensor) -> Tens
     return rew_sum + discount * torch.minimum(q1, q2)
 
 
+def critic_loss(q: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+    """mean w · (Q(s, a) − y)², where w is 1 unless the sample was drawn by priority"""
+    return mse_loss(q, target) if weight is None else (weight * (q - target) ** 2).mean()
+
+
+def td_priority(q1: Tensor, q2: Tensor, target: Tensor) -> Tensor:
+    """p = (|Q1(s, a) − y| + |Q2(s, a) − y|) / 2"""
+    return ((q1 - target).abs() + (q2 - target).abs()).detach() / 2
+
+
 def td3_actor_loss(q: Tensor) -> Tensor:
     """−mean Q1(s, π(s))"""
     return -q.mean()

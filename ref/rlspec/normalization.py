@@ -23,6 +23,8 @@ class Normalization:
     def fit(cls, obs: Array) -> Self:
         flat = obs.reshape(len(obs), -1)
         mean, std = flat.mean(axis=0, dtype=np.float64), flat.std(axis=0, dtype=np.float64)
+        if not np.isfinite(std).all():
+            raise ValueError("key 'obs' is too large to normalise: its variance overflows")
         return cls(obs.shape[1:], tuple(mean.tolist()), tuple(std.tolist()))
 
     def __call__(self, obs: Array) -> Array:

@@ -33,6 +33,8 @@ def n_step_windows(buffer: ReplayBuffer, indices: Indices, gamma: float, horizon
     for _ in range(min(horizon, len(buffer)) - 1):
         following = buffer.next(last)
         growing = following != last
+        if not growing.any():
+            break
         rew_sum[growing] += discount[growing] * buffer.get(following[growing], "rew")
         discount[growing] *= gamma
         last = following

@@ -1,6 +1,8 @@
-"""Range checks whose errors name the setting."""
+"""Checks whose errors name the setting."""
 
 import math
+import reprlib
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -19,3 +21,11 @@ def non_negative(name: str, value: float, *, maximum: float = math.inf) -> float
     if not (0 <= value <= maximum and math.isfinite(value)):
         raise ValueError(f"{name} must be finite and between 0 and {maximum}, got {value}")
     return float(value)
+
+
+def require_same(saved: Mapping[str, object], own: Mapping[str, object]) -> None:
+    """Refuse a state that was saved under other settings."""
+    for name, value in own.items():
+        if saved.get(name) != value:
+            theirs, ours = reprlib.repr(saved.get(name)), reprlib.repr(value)
+            raise ValueError(f"the state was saved with {name} {theirs}, but here it is {ours}")

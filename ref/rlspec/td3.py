@@ -1,24 +1,33 @@
 """TD3: Fujimoto, van Hoof and Meger, arXiv:1802.09477."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from typing import Any, Self, TypeAlias
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
 
 from rlspec.algorithm import OffPolicyAlgorithm
+from rlspec.batch import Batch
+from rlspec.buffer import Indices, ReplayBuffer
 from rlspec.conversion import Numbers, to_numpy, to_torch
-from rlspec.formulas import q_values, smoothed_action, td3_actor_loss, td_target
+from rlspec.formulas import (
+    critic_loss,
+    q_values,
+    smoothed_action,
+    td3_actor_loss,
+    td_priority,
+    td_target,
+)
 from rlspec.leaves import Array
-from rlspec.networks import Actor, adam, polyak_step, target_copy
-from rlspec.settings import non_negative, whole_number
+from rlspec.networks import Actor, adam, load_optimizer, polyak_step, target_copy
+from rlspec.settings import non_negative, require_same, whole_number
 from rlspec.stats import TD3Stats
-from rlspec.transitions import Transitions
+from rlspec.transitions import Transitions, magnitude
 
 OptimizerFactory: TypeAlias = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 
 
 class TD3(OffPolicyAlgorithm[TD3Stats]):
@@ -27,6 +36,9 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
     `policy(obs)` gives actions within ±`max_action`; a critic's `q(obs, act)` has shape (B,) or
     (B, 1). `policy_noise` and `noise_clip` are fractions of `max_action`.
     """
+
+    uses_priorities = True
+    _warned_of_actions = False
 
     def __init__(
         self,
@@ -72,11 +84,12 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
         """Return the policy's action, with no noise, for an observation or a batch of them."""
         weight = next(self.parameters())
         seen = to_torch(self._observe(to_numpy(obs)), weight.dtype, weight.device)
-        was_training = self.policy.training
+        modes = {module: module.training for module in self.policy.modules()}
         try:
             action: Tensor = self.policy.eval()(seen)
         finally:
-            self.policy.train(was_training)
+            for module, training in modes.items():
+                module.training = training
         return to_numpy(action.to(torch.promote_types(action.dtype, torch.float32)))
 
     def train(self, mode: bool = True) -> Self:
@@ -87,6 +100,17 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
         return self
 
     # One update
+
+    def _preprocess_batch(
+        self, batch: Batch[Array], buffer: ReplayBuffer, indices: Indices
+    ) -> Batch[Array]:
+        batch = super()._preprocess_batch(batch, buffer, indices)
+        size = magnitude(batch.leaf("act"))
+        if size > 1.001 * self.max_action and not self._warned_of_actions:  # beyond rounding
+            message = f"the data's actions reach {size:g}, but max_action is {self.max_action:g}"
+            warnings.warn(message, stacklevel=3)
+            self._warned_of_actions = True
+        return batch
 
     def _update_with_batch(self, batch: Transitions) -> TD3Stats:
         critic1_loss, critic2_loss = self._step_critics(batch, self._target(batch))
@@ -117,8 +141,13 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
         return self._generator.standard_normal(shape)
 
     def _step_critics(self, batch: Transitions, target: Tensor) -> tuple[Tensor, Tensor]:
-        loss1 = mse_loss(q_values(self.critic, batch.obs, batch.act), target)
-        loss2 = mse_loss(q_values(self.critic2, batch.obs, batch.act), target)
+        q1 = q_values(self.critic, batch.obs, batch.act)
+        q2 = q_values(self.critic2, batch.obs, batch.act)
+        weight = None
+        if batch.importance is not None:
+            weight = batch.importance.weight
+            batch.importance.set_priorities(td_priority(q1, q2, target))
+        loss1, loss2 = critic_loss(q1, target, weight), critic_loss(q2, target, weight)
         _descend(self.critic_optim, loss1 + loss2)
         return loss1.detach(), loss2.detach()
 
@@ -133,9 +162,19 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
 
     # Saving. `state_dict()` holds the weights of all six networks, and calls these for the rest.
 
+    def _settings(self) -> dict[str, object]:
+        """Return the settings without which a saved state would mean something else."""
+        return {
+            "algorithm": "TD3",
+            "max_action": self.max_action,
+            "policy_optim": type(self.policy_optim).__name__,
+            "critic_optim": type(self.critic_optim).__name__,
+        }
+
     def get_extra_state(self) -> dict[str, Any]:
         return {
             "format": STATE_FORMAT,
+            "settings": self._settings(),
             "updates": self._updates,
             "generator": self._generator.bit_generator.state,
             "policy_optim": self.policy_optim.state_dict(),
@@ -143,15 +182,17 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        if state["format"] != STATE_FORMAT:
-            raise ValueError(
-                f"the state has format {state['format']}; this rlspec reads {STATE_FORMAT}"
-            )
+        if state["format"] == 1:  # it lists no settings, but its keys tell the algorithm
+            saved = self._settings() | {"algorithm": "TD3BC" if "normalize_obs" in state else "TD3"}
+        elif state["format"] == STATE_FORMAT:
+            saved = state["settings"]
+        else:
+            raise ValueError(f"the state has format {state['format']}; this rlspec reads 1 and 2")
+        require_same(saved, self._settings())
         self._updates = state["updates"]
         self._generator.bit_generator.state = state["generator"]
-        # An optimiser adopts the tensors that it is given, and another learner may own these.
-        self.policy_optim.load_state_dict(deepcopy(state["policy_optim"]))
-        self.critic_optim.load_state_dict(deepcopy(state["critic_optim"]))
+        load_optimizer(self.policy_optim, state["policy_optim"])
+        load_optimizer(self.critic_optim, state["critic_optim"])
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -162,7 +203,7 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
         before = deepcopy(self.state_dict())
         try:
             return super().load_state_dict(state_dict, strict)
-        except Exception:
+        except BaseException:
             super().load_state_dict(before)
             raise
 

@@ -70,7 +70,7 @@ class TD3BC(OfflineAlgorithmFromOffPolicyAlgorithm[TD3Stats], TD3):
             self._normalization = Normalization.fit(finite("obs", buffer.get(slice(None), "obs")))
         try:
             return super().process_buffer(buffer)
-        except Exception:
+        except BaseException:
             self._normalization = before  # data that was refused must not set the statistics
             raise
 
@@ -83,6 +83,9 @@ class TD3BC(OfflineAlgorithmFromOffPolicyAlgorithm[TD3Stats], TD3):
 
     def _preprocessing(self) -> dict[str, object]:
         return {**super()._preprocessing(), "normalisation": self._normalization}
+
+    def _settings(self) -> dict[str, object]:
+        return {**super()._settings(), "algorithm": "TD3BC"}
 
     def get_extra_state(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,12 @@
-import numpy as np
+import io
+from pathlib import Path
 
-from rlspec import Batch, ReplayBuffer
+import numpy as np
+import torch
+
+from rlspec import TD3BC, Actor, Batch, Critic, ReplayBuffer
+
+DATA = Path(__file__).parents[1] / "data"
 
 
 def row(number, **changes):
@@ -22,3 +28,27 @@ def columns(*rows):
 
 def numbers(rows):
     return (rows if isinstance(rows, Batch) else rows[:]).obs[:, 0].tolist()
+
+
+def learner(cls=TD3BC, weights_seed=0, **settings):
+    torch.manual_seed(weights_seed)
+    networks = {
+        "policy": Actor(1, 1, hidden=4),
+        "critic": Critic(1, 1, 4),
+        "critic2": Critic(1, 1, 4),
+    }
+    return cls(**{**networks, **settings})
+
+
+def steps(count=6):
+    return filled(count, *range(count))
+
+
+def weights(algorithm):
+    return torch.cat([weight.detach().flatten() for weight in algorithm.parameters()])
+
+
+def through_a_file(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)

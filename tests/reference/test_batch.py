@@ -16,12 +16,12 @@ def test_importing_the_reference_does_not_import_hypothesis():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-def test_c1_dtype_reaches_every_leaf():
+def test_dtype_reaches_every_leaf():
     batch = Batch(a=np.ones(2), b={"c": np.arange(2), "d": True}).to_torch(torch.float32)
     assert {leaf.dtype for _, leaf in batch.leaves()} == {torch.float32}
 
 
-def test_c2_grad_is_detached_for_numpy_and_kept_for_torch():
+def test_grad_is_detached_for_numpy_and_kept_for_torch():
     weight = torch.ones(2, requires_grad=True)
     batch = Batch(a=weight * 3)
     assert batch.to_numpy().a.tolist() == [3, 3]
@@ -30,12 +30,12 @@ def test_c2_grad_is_detached_for_numpy_and_kept_for_torch():
 
 
 @pytest.mark.parametrize("scalar", [np.float64(1), 1.0, 1, True, 1j, 2**63])
-def test_c3_scalars_become_tensors_of_numpys_dtype(scalar):
+def test_scalars_become_tensors_of_numpys_dtype(scalar):
     leaf = Batch(a=scalar).to_torch().a
     assert (leaf.shape, leaf.item(), leaf.numpy().dtype) == ((), scalar, np.asarray(scalar).dtype)
 
 
-def test_c4_a_held_child_is_converted():
+def test_a_held_child_is_converted():
     batch = Batch(child={"a": np.ones(1)})
     child = batch.child("child")
     batch.to_torch_()
@@ -47,7 +47,7 @@ UNCONVERTIBLE = ["text", np.array([None]), np.ma.array([1], mask=[1]), np.dateti
 
 @pytest.mark.parametrize("leaf", UNCONVERTIBLE)
 @pytest.mark.parametrize("method", ["to_torch", "to_torch_", "to_numpy", "to_numpy_"])
-def test_c5_an_unconvertible_leaf_is_named_and_nothing_changes(leaf, method):
+def test_an_unconvertible_leaf_is_named_and_nothing_changes(leaf, method):
     array, tensor = np.ones(1), torch.ones(1)
     batch = Batch(a=array, b=tensor, c={"d": leaf})
     with pytest.raises(TypeError, match=r"key 'c\.d'"):
@@ -62,7 +62,7 @@ def test_tensors_without_a_numpy_form_are_named(leaf):
         Batch(c={"d": leaf}).to_numpy_()
 
 
-def test_c6_copying_conversion_leaves_its_source():
+def test_copying_conversion_leaves_its_source():
     batch = Batch(a=np.ones(1))
     result = Batch.to_torch(batch)
     result.a[0] = 5

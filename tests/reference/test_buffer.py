@@ -8,12 +8,12 @@ from rlspec import Batch, ReplayBuffer, n_step_windows
 from tests.reference.rows import columns, filled, numbers, row
 
 
-def test_b1_a_shuffled_pass_has_every_row():
+def test_a_shuffled_pass_has_every_row():
     drawn = numbers(filled(1000, *range(1000)).sample(None)[0])
     assert sorted(drawn) == list(range(1000)) != drawn
 
 
-def test_b2_an_integer_reward_may_be_followed_by_a_fraction():
+def test_an_integer_reward_may_be_followed_by_a_fraction():
     assert filled(2, row(0, rew=1), row(1, rew=1.9))[:].rew.tolist() == [1, 1.9]
 
 
@@ -32,7 +32,7 @@ def test_gymnasium_output_just_works():
 
 
 BAD_ROWS = [
-    (row(9, obs=np.ones(3, np.float32)), r"key 'obs': expected shape \(1,\), got \(3,\)"),  # B3
+    (row(9, obs=np.ones(3, np.float32)), r"key 'obs': expected shape \(1,\), got \(3,\)"),
     (row(9, act=np.float32(0)), "key 'act': expected shape"),
     (row(9, obs=[0.1]), "key 'obs'.*would store 0.1 as"),
     (row(9, obs=[1e300]), "key 'obs'.*as inf"),
@@ -98,32 +98,32 @@ def test_misuse_is_explained(misuse, message):
         misuse()
 
 
-def test_b4_float32_stays_float32():
+def test_float32_stays_float32():
     assert filled(1, 0)[0].obs.dtype == np.float32
 
 
-def test_b5_reading_leaves_the_index():
+def test_reading_leaves_the_index():
     index = np.array([1, 0])
     assert numbers(filled(2, 0, 1)[index]) == index.tolist() == [1, 0]
 
 
-def test_b6_b9_a_truncated_step_keeps_its_flags_and_next_observation():
+def test_a_truncated_step_keeps_its_flags_and_next_observation():
     first = filled(2, row(0, truncated=True), 100)[0]
     assert (first.obs_next.item(), first.terminated, first.truncated) == (1, False, True)
 
 
-def test_b7_extending_past_capacity_keeps_the_last_rows():
+def test_extending_past_capacity_keeps_the_last_rows():
     buffer = ReplayBuffer(2)
     assert buffer.extend(columns(0)[:0]).tolist() == []
     assert buffer.extend(columns(*range(5))).tolist() == [0, 1, 0, 1, 0]
     assert numbers(buffer) == [3, 4]
 
 
-def test_b8_every_row_is_drawn():
+def test_every_row_is_drawn():
     assert set(numbers(filled(4, *range(6)).sample(200)[0])) == {2, 3, 4, 5}
 
 
-def test_b10_one_step_episodes_stay_apart():
+def test_one_step_episodes_stay_apart():
     buffer = filled(4, row(0, terminated=True), 1, 2)
     assert buffer.next([0, 1, 2]).tolist() == [0, 2, 2]
 
@@ -157,20 +157,20 @@ def targets(buffer, horizon):
     return (windows.rew_sum + windows.discount * 10).tolist()
 
 
-def test_r1_r3_r4_a_truncated_step_bootstraps_and_stops():
+def test_a_truncated_step_bootstraps_and_stops():
     buffer = filled(2, row(0, truncated=True), row(1, rew=100))
     assert targets(buffer, 1)[0] == targets(buffer, 2)[0] == 6
 
 
-def test_r2_a_window_stops_at_the_newest_row():
+def test_a_window_stops_at_the_newest_row():
     assert targets(filled(3, 0, row(1, rew=100), 2, 3), 2)[-1] == 6
 
 
-def test_r5_no_window_bootstraps_past_a_termination():
+def test_no_window_bootstraps_past_a_termination():
     assert targets(filled(4, 0, 1, 2, row(3, terminated=True)), 3) == [3, 1.75, 1.5, 1]
 
 
-def test_r6_the_last_windows_share_the_last_observation():
+def test_the_last_windows_share_the_last_observation():
     buffer = filled(4, 9, 10, 11, row(12, truncated=True))
     last = n_step_windows(buffer, np.arange(4), 0.5, 3).last
     assert buffer[last].obs_next[:, 0].tolist() == [12, 13, 13, 13]

@@ -1,8 +1,6 @@
 import copy
-import io
 import json
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,28 +9,8 @@ from torch import nn
 
 from rlspec import TD3, TD3BC, Actor, Critic, ReplayBuffer
 from rlspec.formulas import smoothed_action, td3bc_actor_loss
-from tests.reference.rows import filled, numbers, row
+from tests.reference.rows import DATA, filled, learner, numbers, row, steps, through_a_file, weights
 from tests.specimens.offline import CachesReturns
-
-DATA = Path(__file__).parents[1] / "data"
-
-
-def learner(cls=TD3BC, weights_seed=0, **settings):
-    torch.manual_seed(weights_seed)
-    networks = {
-        "policy": Actor(1, 1, hidden=4),
-        "critic": Critic(1, 1, 4),
-        "critic2": Critic(1, 1, 4),
-    }
-    return cls(**{**networks, **settings})
-
-
-def steps(count=6):
-    return filled(count, *range(count))
-
-
-def weights(algorithm):
-    return torch.cat([weight.detach().flatten() for weight in algorithm.parameters()])
 
 
 @pytest.mark.parametrize(
@@ -70,7 +48,7 @@ def test_it_reproduces_the_authors_steps(case):
 
 
 @pytest.mark.parametrize(("cls", "value", "margin"), [(TD3BC, 10, 0.1), (CachesReturns, 1, 0.01)])
-def test_o1_reward_1_for_ever_is_worth_10_unless_returns_are_cached(cls, value, margin):
+def test_reward_1_for_ever_is_worth_10_unless_returns_are_cached(cls, value, margin):
     adam = partial(torch.optim.Adam, lr=0.01)
     algorithm = learner(
         cls, gamma=0.9, tau=0.2, alpha=0, policy_noise=0, critic_optim=adam, policy_optim=adam
@@ -86,12 +64,12 @@ def test_o1_reward_1_for_ever_is_worth_10_unless_returns_are_cached(cls, value, 
         )
 
 
-def test_o2_processing_keeps_the_order_of_a_wrapped_buffer():
+def test_processing_keeps_the_order_of_a_wrapped_buffer():
     assert numbers(learner().process_buffer(filled(4, *range(6))).sample(0)[0]) == [2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("write", ["add", "extend", "set_batch"])
-def test_o3_o4_the_processed_buffer_refuses_writes_and_the_source_goes_on(write):
+def test_the_processed_buffer_refuses_writes_and_the_source_goes_on(write):
     source = filled(8, 0, 1, 2)
     data = learner().process_buffer(source)
     with pytest.raises(TypeError, match="read-only"):
@@ -100,7 +78,7 @@ def test_o3_o4_the_processed_buffer_refuses_writes_and_the_source_goes_on(write)
     assert numbers(data) == [0, 1, 2]
 
 
-def test_o5_the_diamond_registers_all_six_networks():
+def test_the_diamond_registers_all_six_networks():
     assert len(list(learner().children())) == 6
     assert [cls.__name__ for cls in TD3BC.__mro__[1:5]] == [
         "OfflineAlgorithmFromOffPolicyAlgorithm",
@@ -110,7 +88,7 @@ def test_o5_the_diamond_registers_all_six_networks():
     ]
 
 
-def test_l1_four_calls_make_two_actor_steps_while_the_buffer_grows():
+def test_four_calls_make_two_actor_steps_while_the_buffer_grows():
     algorithm, buffer, stats = learner(TD3), ReplayBuffer(3), []
     for number in range(4):
         buffer.add(row(number))
@@ -128,22 +106,22 @@ def test_stats_are_the_losses_before_the_step():
     assert [stats.critic1_loss, stats.critic2_loss] == pytest.approx(errors)
 
 
-def test_l2_noise_differs_between_dimensions():
+def test_noise_differs_between_dimensions():
     assert abs(np.corrcoef(learner()._standard_normal((2000, 2)).T)[0, 1]) < 0.1
 
 
-def test_l3_the_target_action_is_clamped():
+def test_the_target_action_is_clamped():
     assert smoothed_action(torch.tensor(0.8), torch.tensor(0.5), 0.5, 1).item() == 1
 
 
-def test_l4_targets_do_not_follow_a_change_of_the_online_weights():
+def test_targets_do_not_follow_a_change_of_the_online_weights():
     algorithm = learner()
     before = weights(algorithm.critic_target)
     algorithm.critic.layers[0].reset_parameters()
     assert torch.equal(weights(algorithm.critic_target), before)
 
 
-def test_l5_lambda_uses_q_at_the_policys_action():
+def test_lambda_uses_q_at_the_policys_action():
     q = torch.tensor([0.5], requires_grad=True)
     td3bc_actor_loss(q, q.detach(), torch.ones(1), alpha=2.5).backward()
     assert q.grad.item() == -5
@@ -181,12 +159,6 @@ def test_its_randomness_is_its_own():
     assert torch.equal(torch.get_rng_state(), global_state)
 
 
-def through_a_file(state):
-    file = io.BytesIO()
-    torch.save(state, file)
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-
-
 @pytest.mark.parametrize("carry", [through_a_file, lambda state: state])
 def test_it_resumes_exactly(carry):
     first, second = trained(learner(), 3), learner(weights_seed=1, seed=1)
@@ -206,8 +178,8 @@ def test_a_state_of_format_1_opens_whole():
     ("state", "options", "message"),
     [
         (lambda: trained(learner(critic2=Critic(1, 1, 5)), 1).state_dict(), {}, "size mismatch"),
-        (lambda: learner(TD3).state_dict(), {}, "not of a TD3BC"),
-        (lambda: {"_extra_state": {"format": 2}}, {}, "has format 2"),
+        (lambda: learner(TD3).state_dict(), {}, "algorithm 'TD3', but here it is 'TD3BC'"),
+        (lambda: {"_extra_state": {"format": 3}}, {}, "has format 3"),
         (lambda: learner().state_dict(), {"assign": True}, "assign"),
     ],
 )
