@@ -38,8 +38,11 @@ class VectorReplayBuffer(ReplayBuffer):
         """Store one step of each environment named, or of all. Return the index of each row."""
         ids = np.arange(self.buffer_num) if buffer_ids is None else self._known(buffer_ids)
         indices: Indices = ids * self.ring_size + self._counts[ids] % self.ring_size
-        if not len(ids) and not len(as_arrays(rows)):
-            return indices
+        if not (self._written and len(ids)):  # no columns, or nothing, to check the rows against
+            if len(as_arrays(rows)) != len(ids):
+                raise ValueError(f"expected a row for each of {len(ids)} environments")
+            if not len(ids):
+                return indices
         columns = self._columns if self._written else self._allocate(as_arrays(rows)[0])
         columns, pairs = columns.admit(rows, ids.shape)
         counts = self._counts + np.bincount(ids, minlength=self.buffer_num)
@@ -82,7 +85,8 @@ class VectorReplayBuffer(ReplayBuffer):
     def _slots(self, ranks: Indices) -> Indices:
         below = self._lengths().cumsum() - self._lengths()
         ring = below.searchsorted(ranks, side="right") - 1
-        return self._starts()[ring] + ranks - below[ring]
+        slots: Indices = self._starts()[ring] + ranks - below[ring]
+        return slots
 
     def _ordered(self) -> Indices:
         rings = zip(self._starts(), self._counts, strict=True)

@@ -52,3 +52,10 @@ def through_a_file(state):
     file = io.BytesIO()
     torch.save(state, file)
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+def contents(buffer):
+    """All that a buffer shows without a draw, as plain values."""
+    batch, indices = buffer.sample(0)
+    leaves = {path: (leaf.dtype, leaf.tolist()) for path, leaf in batch.leaves()}
+    return leaves, indices.tolist(), buffer.state_dict().get("top_mass")

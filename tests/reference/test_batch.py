@@ -213,3 +213,36 @@ def test_free_functions_always_copy():
 def test_a_dtype_that_is_not_torchs_is_named(dtype):
     with pytest.raises(TypeError, match="dtype must be a torch"):
         Batch(a=1).to_torch(dtype)
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"),
+    [
+        (np.uint8([2, 0, 1]), [12, 10, 11]),
+        (torch.tensor([1, 0, 1], dtype=torch.uint8), [11, 10, 11]),
+        ([np.uint8(2)], [12]),
+        (np.int16([0, -1])[::-1], [12, 10]),
+        (np.array([True, True, False])[::-1], [11, 12]),
+        ([True, False, True], [10, 12]),
+        (np.uint8(2), 12),
+        (torch.tensor(2), 12),
+        ([], []),
+    ],
+)
+def test_arrays_and_tensors_read_an_index_alike(index, expected):
+    rows = Batch(a=np.arange(10, 13), b=torch.arange(10, 13))[index]
+    assert rows.a.tolist() == rows.b.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "index", [(1, 0), (slice(None), 0), np.eye(2, dtype=bool), True, None, 1.0]
+)
+def test_an_index_that_would_not_pick_rows_is_refused(index):
+    with pytest.raises(TypeError, match="rows"):
+        Batch(a=np.eye(2))[index]
+
+
+def test_one_row_is_a_view():
+    batch = Batch(a=np.zeros(2))
+    batch[np.uint8(1)].a[...] = 5
+    assert batch.a.tolist() == [0, 5]

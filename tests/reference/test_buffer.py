@@ -87,6 +87,7 @@ def test_values_that_fit_are_cast():
         (lambda: filled(1, 0).sample(-1), "batch_size must be at least 0"),
         (lambda: filled(4, 0)[[0, 1]], "index 1 is not live"),
         (lambda: filled(4, 0)[-1], "index -1 is not live"),
+        (lambda: filled(4, 0, 1)[1, 0], "not a tuple"),
         (lambda: filled(4, 0)[[True]], "must be an integer"),
         (lambda: filled(4, 0).set_batch(columns(1, 2)), "buffer's 1 rows, got 2"),
         (lambda: filled(4, 0).extend(Batch(columns(1, 2), rew=[1])), "differ in length.*'rew': 1"),
@@ -174,3 +175,40 @@ def test_the_last_windows_share_the_last_observation():
     buffer = filled(4, 9, 10, 11, row(12, truncated=True))
     last = n_step_windows(buffer, np.arange(4), 0.5, 3).last
     assert buffer[last].obs_next[:, 0].tolist() == [12, 13, 13, 13]
+
+
+def test_a_long_horizon_stops_when_every_window_has_ended(monkeypatch):
+    buffer, calls = filled(40, *(row(t, truncated=t % 4 == 3) for t in range(40))), []
+    monkeypatch.setattr(buffer, "next", lambda i: calls.append(i) or ReplayBuffer.next(buffer, i))
+    assert n_step_windows(buffer, np.arange(4), 1, 100_000).rew_sum.tolist() == [4, 3, 2, 1]
+    assert len(calls) == 4
+
+
+@pytest.mark.parametrize("narrow", [np.float16, np.float32])
+def test_actions_widen_when_they_must_and_no_other_column_does(narrow):
+    def step(value):
+        return row(0, act={"arm": value, "grip": narrow(1)}, rew=narrow(1))
+
+    buffer = filled(4, step(narrow(0.5)), step(0.25))
+    assert buffer[:].act.arm.dtype == narrow
+    with pytest.raises(ValueError, match="key 'obs'"):
+        buffer.add({**step(0.1), "obs": [0.1]})
+    assert buffer[:].act.arm.dtype == narrow
+    buffer.extend(columns(step(0.1)))
+    rows = buffer[:]
+    assert rows.act.arm.tolist() == [0.5, 0.25, 0.1]
+    assert (rows.act.grip.dtype, rows.rew.dtype, rows.obs.dtype) == (narrow, narrow, np.float32)
+
+
+def test_integer_actions_do_not_widen():
+    with pytest.raises(ValueError, match=r"key 'act'.*would store 0\.5 as 0"):
+        filled(2, row(0, act=1), row(1, act=0.5))
+
+
+def test_ending_episodes_truncates_an_open_one_alone():
+    buffer = filled(2, 0, 1, row(2, terminated=True))
+    buffer.end_episodes()
+    buffer.add(row(3))
+    buffer.end_episodes()
+    assert buffer[:].truncated.tolist() == [False, True]
+    assert buffer[:].terminated.tolist() == [True, False]

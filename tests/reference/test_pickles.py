@@ -9,9 +9,7 @@ import torch
 from rlspec import frame_stacks
 from tests.reference.rows import DATA, filled, learner, numbers, row
 
-pytestmark = pytest.mark.skipif(
-    np.__version__ < "2", reason="numpy 1 cannot read numpy 2's pickles"
-)
+pytestmark = pytest.mark.skipif(np.__version__ < "2", reason="they were pickled by numpy 2")
 
 
 def stored(name):
