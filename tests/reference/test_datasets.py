@@ -1,0 +1,331 @@
+"""Reading datasets. Observations are numbered 100, 101… in the first episode, 200… in the next."""
+
+import json
+import pickle
+import runpy
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rlspec import TD3BC, Actor, Critic, ReplayBuffer, n_step_windows
+from rlspec.datasets import read_dataset
+
+h5py = pytest.importorskip("h5py")
+pytest.importorskip("minari")
+
+from tests.dataset_files import flat, write_flat, write_minari  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("error:.*terminal")
+
+WHOLE = "100>101 101>102T 200>201 201>202 202>203| 300>301|"
+
+
+def story(buffer):
+    """Each row as obs>obs_next, with T for terminated and | for truncated."""
+    rows = buffer[:]
+    assert (rows.act[:, 0] == rows.obs[:, 0] / 1024).all()
+    assert (rows.rew == -rows.obs[:, 0]).all()
+    marks = np.char.add(np.where(rows.terminated, "T", ""), np.where(rows.truncated, "|", ""))
+    pairs = zip(rows.obs[:, 0], rows.obs_next[:, 0], marks, strict=True)
+    return " ".join(f"{obs:.0f}>{following:.0f}{mark}" for obs, following, mark in pairs)
+
+
+@pytest.fixture(params=["a.hdf5", "a.npz"])
+def save(request, tmp_path):
+    return lambda columns: write_flat(tmp_path / request.param, columns)
+
+
+def refusal(path, **arguments):
+    with pytest.raises(ValueError, match=Path(path).name) as caught:
+        read_dataset(path, **arguments)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("episodes", "without", "expected"),
+    [
+        ("2T 3| 1", "", WHOLE),
+        ("2T| 1T", "", "100>101 101>102T| 200>201T"),
+        ("2T 3| 1", "timeouts", WHOLE),
+        ("2T 3| 1", "next_observations", "100>101 101>101T 200>201 201>202|"),
+        ("1| 2T| 1| 1| 2", "next_observations", "200>201 201>201T| 500>501|"),
+        ("2| 1T", "next_observations", "100>101| 200>200T"),
+        ("2T 3", "next_observations timeouts", "100>101 101>101T 200>201 201>202|"),
+    ],
+)
+def test_no_pair_crosses_an_episodes_end(save, episodes, without, expected):
+    assert story(read_dataset(save(flat(episodes, without)))) == expected
+
+
+@pytest.mark.parametrize("without", ["", "next_observations"])
+def test_no_window_crosses_an_episodes_end_in_a_long_file(save, without):
+    generator = np.random.default_rng(0)
+    episodes = [(generator.integers(2, 9), generator.choice(["T", "|", "T|"])) for _ in range(900)]
+    columns = flat(" ".join(f"{length}{end}" for length, end in episodes), without)
+    buffer = read_dataset(save(columns))
+    rows = buffer[:]
+    windows = n_step_windows(buffer, np.arange(len(buffer)), 0.9, 5)
+    assert (rows.obs_next[windows.last, 0] // 100 == rows.obs[:, 0] // 100).all()
+    assert len(buffer) == sum(length - (end == "|" and without != "") for length, end in episodes)
+    assert (~rows.terminated & ~rows.truncated).sum() == len(buffer) - len(episodes)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda array: array.astype(np.float32),
+        lambda array: array.astype(">f8"),
+        lambda array: array.reshape(len(array), -1),
+        np.asfortranarray,
+    ],
+    ids=["floats", "big-endian", "columns", "fortran"],
+)
+@pytest.mark.parametrize("without", ["", "next_observations"])
+def test_other_ways_to_save_the_arrays_read_alike(save, change, without):
+    columns = flat("2T 3| 1", without)
+    expected = story(read_dataset(save(columns)))
+    assert story(read_dataset(save({k: change(v) for k, v in columns.items()}))) == expected
+
+
+def test_scalar_rows_get_an_axis_unless_they_are_discrete(save):
+    columns = flat("2T", "next_observations")
+    columns |= {"observations": np.ones(2), "actions": np.arange(2), "rewards": np.arange(2)}
+    rows = read_dataset(save(columns))[:]
+    assert (rows.obs.shape, rows.act.shape, rows.rew.dtype) == ((2, 1), (2,), np.float64)
+
+
+def test_next_observations_of_a_wider_dtype_break_no_episode(save):
+    columns = flat("3T")
+    columns["next_observations"] = columns["next_observations"].astype(float) + 1e-9
+    assert not read_dataset(save(columns))[:].truncated.any()
+
+
+def test_extra_keys_are_left_unread(save):
+    extras = {"infos/x": np.ones(7), "metadata/algorithm": b"SAC", "notes": np.array([b"a"])}
+    assert story(read_dataset(save(flat("2T 3| 1") | extras))) == WHOLE
+
+
+def test_a_compressed_file_with_a_wrong_suffix_is_found_under_the_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with (tmp_path / "data.h5").open("wb") as file:
+        np.savez_compressed(file, **flat("2T 3| 1"), infos=np.array([{}] * 6))
+    assert story(read_dataset("~/data.h5")) == WHOLE
+
+
+def test_the_buffer_is_an_ordinary_one(save):
+    buffer = read_dataset(save(flat("2T 3|", "next_observations")), seed=3)
+    assert type(buffer) is ReplayBuffer
+    assert (buffer.sample_indices(9) == np.random.default_rng(3).integers(4, size=9)).all()
+    buffer.add(buffer[0])
+    assert story(pickle.loads(pickle.dumps(buffer))) == "101>101T 200>201 201>202| 100>101"
+
+
+def test_a_time_limit_restarts_after_a_termination(save):
+    path = save(flat("2T 3| 3| 3T", "timeouts next_observations"))
+    assert story(read_dataset(path, time_limit=3)) == (
+        "100>101 101>101T 200>201 201>202| 300>301 301>302| 400>401 401>402 402>402T|"
+    )
+
+
+def test_episode_terminals_are_time_limits_and_overrule_a_doubled_terminal(save):
+    columns = flat("3T 2| 1T 1T", "next_observations")
+    columns["episode_terminals"] = columns.pop("timeouts") | columns["terminals"]
+    columns["terminals"][1] = True
+    expected = "100>101 101>102 102>102T 200>201| 300>300T 400>400T"
+    assert story(read_dataset(save(columns))) == expected
+
+
+def test_dones_take_the_users_word(save):
+    columns = flat("1T 2|")
+    columns["dones"] = columns.pop("terminals") | columns.pop("timeouts")
+    path = save(columns)
+    assert "terminals='termination'" in refusal(path)
+    assert "'dones', 'next_observations'" in refusal(path)
+    assert "needs time_limit" in refusal(path, terminals="ending")
+    assert "one of" in refusal(path, terminals="yes")
+    assert "time_limit" in refusal(path, terminals="ending", time_limit=0)
+    assert story(read_dataset(path, terminals="termination")) == "100>101T 200>201 201>202T"
+    assert story(read_dataset(path, terminals="truncation")) == "100>101| 200>201 201>202|"
+    mixed = read_dataset(path, terminals="ending", time_limit=2)
+    assert story(mixed) == "100>101T 200>201 201>202|"
+
+
+def test_another_flag_can_settle_what_dones_mean(save):
+    columns, expected = flat("1T 2|"), "100>101T 200>201 201>202|"
+    terminals, timeouts = columns.pop("terminals"), columns.pop("timeouts")
+    ended = columns | {"dones": terminals | timeouts}
+    assert story(read_dataset(save(ended | {"terminals": terminals}))) == expected
+    assert story(read_dataset(save(ended | {"dones": terminals, "timeouts": timeouts}))) == expected
+    path = save(ended | {"timeouts": timeouts})
+    assert "ambiguous" in refusal(path)
+    assert story(read_dataset(path, terminals="ending")) == expected
+
+
+def test_terminals_in_a_run_are_doubted_and_may_be_goals(save):
+    columns = flat("3|")
+    columns["terminals"][:2] = True
+    with pytest.warns(UserWarning, match="terminals='goal'"):
+        assert story(read_dataset(save(columns))) == "100>101T 101>102T 102>103|"
+    assert story(read_dataset(save(columns), terminals="goal")) == "100>101 101>102 102>103|"
+
+
+def test_terminals_at_one_length_are_doubted(save):
+    with pytest.warns(UserWarning, match="every 2 rows; pass terminals='truncation'"):
+        assert read_dataset(save(flat("2T 2T 2T", "timeouts")))[:].terminated.sum() == 3
+
+
+@pytest.mark.parametrize("without", ["", "next_observations"])
+def test_dict_observations_keep_their_keys_or_are_joined(save, without):
+    columns = flat("3|", without)
+    for key in {"observations", "next_observations"} & {*columns}:
+        obs = columns.pop(key)
+        columns |= {f"{key}/z": obs[:, :1], f"{key}/arm/angle": obs[:, 0] + 0.5}
+    path = save(columns)
+    row = read_dataset(path)[1]
+    assert (row.obs.z, row.obs_next.arm.angle) == (101, 102.5)
+    assert read_dataset(path, flatten=True)[1].obs_next.tolist() == [102.5, 102]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"observations": np.ones((99, 2))}, "'observations': 99"),
+        ({"rewards": np.ones((6, 2))}, "one number a row"),
+        ({"rewards": np.float32(1)}, "rows of numbers"),
+        ({"terminals": np.full(6, 0.5)}, "other than 0 and 1"),
+        ({"obs": np.ones((6, 2))}, "more than one of"),
+        ({"next_observations": np.ones((6, 3))}, "next observations"),
+        ({"actions": None}, "no 'actions' or 'act'; keys found: ['next_observations', 'obs"),
+    ],
+)
+def test_a_bad_layout_is_refused_with_its_cause(save, change, cause):
+    columns = {k: v for k, v in (flat("2T 3| 1") | change).items() if v is not None}
+    assert cause in refusal(save(columns))
+
+
+def test_a_file_with_no_usable_row_is_refused(save):
+    columns = flat("1|", "next_observations")
+    assert "no row" in refusal(save(columns))
+    assert "no row" in refusal(save({key: array[:0] for key, array in flat("1|").items()}))
+
+
+def test_a_truncated_file_is_refused(save):
+    path = save(flat("9T 9T"))
+    path.write_bytes(path.read_bytes()[:-200])
+    assert "truncated" in refusal(path)
+
+
+def test_a_missing_file_is_the_usual_error(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        read_dataset(tmp_path / "none.npz")
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("it was unpickled",)
+
+
+def test_nothing_is_unpickled(tmp_path):
+    np.savez(tmp_path / "a.npz", **flat("1T") | {"observations": np.array([Trap()])})
+    assert "'observations' holds pickled" in refusal(tmp_path / "a.npz")
+    (tmp_path / "b.npz").write_bytes(pickle.dumps(Trap()))
+    assert "no pickle is opened" in refusal(tmp_path / "b.npz")
+
+
+@pytest.mark.parametrize("way", ["link", "storage", "virtual"])
+def test_data_outside_the_file_is_refused(tmp_path, way):
+    other = str(write_flat(tmp_path / "other.hdf5", flat("2T")))
+    path = write_flat(tmp_path / "a.hdf5", flat("2T", "rewards"))
+    with h5py.File(path, "a") as file:
+        if way == "link":
+            file["rewards"] = h5py.ExternalLink(other, "rewards")
+        elif way == "storage":
+            file.create_dataset("rewards", (2,), "f", external=[(other, 0, 8)])
+        else:
+            layout = h5py.VirtualLayout((2,), "f")
+            layout[:] = h5py.VirtualSource(other, "rewards", (2,))
+            file.create_virtual_dataset("rewards", layout)
+    assert "'rewards' is an external link" in refusal(path)
+
+
+def test_a_claim_beyond_memory_is_refused_unread(tmp_path):
+    with h5py.File(tmp_path / "a.hdf5", "w") as file:
+        file.create_dataset("observations", (10**13, 2), "f", chunks=True)
+    header = {"descr": "<f4", "fortran_order": False, "shape": (10**13, 2)}
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as file, file.open("obs.npy", "w") as member:
+        np.lib.format.write_array_header_2_0(member, header)
+    for name in ("a.hdf5", "a.npz"):
+        assert "claims 80,000.0 GB" in refusal(tmp_path / name)
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_minari_is_read_from_any_level_of_its_folder(tmp_path, storage):
+    folder = write_minari(tmp_path / "D4RL" / "walk-v0", "2T 3| 1", storage)
+    for path in (folder, folder / "data", folder / "data" / "metadata.json", tmp_path):
+        assert story(read_dataset(path)) == WHOLE
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_minari_keeps_its_order_and_its_dicts(tmp_path, storage):
+    rows = read_dataset(write_minari(tmp_path, "1T " * 12, storage, nested=True))[:]
+    assert rows.obs.place[:, 0].tolist() == list(range(100, 1300, 100))
+    assert (rows.obs_next.pair["1"][:, 0] == rows.obs.place[:, 0] + 1).all()
+
+
+def test_a_folder_must_hold_one_minari_dataset(tmp_path):
+    assert "found []" in refusal(tmp_path)
+    for name in ("a-v0", "b-v0"):
+        write_minari(tmp_path / name, "1T")
+    assert "found ['a-v0', 'b-v0']" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"total_steps": 9}, "read 2 rows"),
+        ({"total_steps": 10**15}, "claims"),
+        ({"total_episodes": 10**15}, "truncated"),
+        ({"action_space": None}, "declares no spaces"),
+    ],
+)
+def test_minari_metadata_is_not_trusted(tmp_path, change, cause):
+    file = write_minari(tmp_path, "2T") / "data" / "metadata.json"
+    metadata = json.loads(file.read_text()) | change
+    file.write_text(json.dumps({k: v for k, v in metadata.items() if v is not None}))
+    assert cause in refusal(tmp_path)
+
+
+def test_a_minari_episode_without_its_last_observation_is_refused(tmp_path):
+    with h5py.File(write_minari(tmp_path, "2T 2T") / "data" / "main_data.hdf5", "a") as file:
+        file["episode_1/observations"].resize(2, axis=0)
+    assert "numbers of rows" in refusal(tmp_path)
+
+
+def test_npz_needs_no_extra_and_hdf5_names_it(tmp_path, monkeypatch):
+    paths = [write_flat(tmp_path / name, flat("2T 3| 1")) for name in ("a.npz", "a.hdf5")]
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    assert story(read_dataset(paths[0])) == WHOLE
+    with pytest.raises(ImportError, match=r"needs h5py: pip install 'rlspec\[data\]'"):
+        read_dataset(paths[1])
+
+
+def test_importing_the_reader_imports_no_extra():
+    code = "import sys, rlspec.datasets; sys.exit(bool({'h5py', 'minari'} & {*sys.modules}))"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_td3bc_trains_from_a_file(save):
+    learner = TD3BC(policy=Actor(2, 1, hidden=4), critic=Critic(2, 1, 4), critic2=Critic(2, 1, 4))
+    data = learner.process_buffer(read_dataset(save(flat("2T 3|", "next_observations"))))
+    assert np.isfinite(learner.update(data, 4).critic1_loss)
+
+
+def test_the_example_trains_from_dict_observations(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", str(write_minari(tmp_path, "3T 3|", nested=True)), "2"])
+    runpy.run_path(Path(__file__).parents[2] / "docs/examples/train_from_file.py")
+    assert capsys.readouterr().out.startswith("0 TD3Stats(")
