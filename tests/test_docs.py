@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from rlspec_properties.known import read_known
 
 from rlspec_properties.adapters import LIBRARIES
 from rlspec_properties.cli import main
-from rlspec_properties.known import read_known
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}

@@ -13,7 +13,7 @@ from rlspec_properties import strategies
 FOLDER = Path(__file__).parent / "data/repro-format-1"
 MEANING = json.loads((FOLDER / "meaning.json").read_text())
 # The scripts name specimens, which stand for a user's code.
-MOVED = {}
+MOVED = {"converters": "batch", "buffers": "buffer", "returns": "returns", "learners": "td3"}
 
 
 @pytest.mark.parametrize("name", MEANING["defaults"])

@@ -4,18 +4,15 @@ Importing this loads neither torch nor Hypothesis. The pytest helper is in `test
 Hypothesis strategies are in `strategies`.
 """
 
-from rlspec_properties.cases.case import Case
-from rlspec_properties.protocols.buffer import (
-    BufferAdapter,
-    BufferSpec,
-    ReturnsAdapter,
-    ReturnsSpec,
-    Row,
-    Rows,
-)
-from rlspec_properties.protocols.converter import ConverterAdapter
-from rlspec_properties.protocols.learner import LearnerAdapter, LearnerSpec, OfflineAdapter, Weights
-from rlspec_properties.verdicts import Unsupported
+from rlspec_properties.chapters.batch.protocol import ConverterAdapter
+from rlspec_properties.chapters.buffer.protocol import BufferAdapter, BufferSpec
+from rlspec_properties.chapters.offline.protocol import OfflineAdapter
+from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
+from rlspec_properties.chapters.td3.protocol import LearnerAdapter, LearnerSpec, Weights
+from rlspec_properties.chapters.td3.torch_learner import TorchLearner
+from rlspec_properties.core.case import Case
+from rlspec_properties.core.rows import Row, Rows
+from rlspec_properties.core.verdicts import Unsupported
 
 __all__ = [
     "BufferAdapter",
@@ -28,6 +25,7 @@ __all__ = [
     "ReturnsSpec",
     "Row",
     "Rows",
+    "TorchLearner",
     "Unsupported",
     "Weights",
     "replay",
@@ -39,6 +37,6 @@ def replay(target: str, subject: str, rule: str, case: Case, device: str = "cpu"
 
     Returns an exit code: 1 while the case fails, 0 once it does not, and 2 if it cannot be tried.
     """
-    from rlspec_properties import commands
+    from rlspec_properties.cli import replay as command
 
-    return commands.replay(target, subject, rule, case, device)
+    return command.replay(target, subject, rule, case, device)

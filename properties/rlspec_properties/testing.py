@@ -1,21 +1,17 @@
 """The rules as pytest tests."""
 
-import multiprocessing
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
-from functools import cache
 from os import PathLike
 
 import pytest
 
-from rlspec_properties import devices, runner, targets
-from rlspec_properties.catalogue import Rule
-from rlspec_properties.known import apply_known, read_known
-from rlspec_properties.rules import RULES
-from rlspec_properties.settings import Settings
-from rlspec_properties.terminal import plain
-from rlspec_properties.verdicts import CannotStart, Outcome, Result
+from rlspec_properties.core import devices
+from rlspec_properties.core.verdicts import CannotStart
+from rlspec_properties.runner import processes
+from rlspec_properties.runner.conclusions import conclude
+from rlspec_properties.runner.on_demand import Suite
+from rlspec_properties.runner.planning import Check
+from rlspec_properties.runner.settings import Settings
 
 __all__ = ["conformance_tests"]
 
@@ -29,60 +25,36 @@ def conformance_tests(
     seed: int = 0,
     examples: int | None = None,
     strict: bool = False,
+    subjects: str | Sequence[str] = (),
+    timeout: float | None = None,
 ) -> Callable[..., None]:
     """Return a test for each subject and rule. Assign it to a name that starts with `test_`.
 
     The arguments are those of `rlspec check`, and a test fails where the command would exit with 1.
     What is unsupported is skipped. A known failure, a variant or a failed `should` is an xfail.
     """
+    if processes.in_worker():  # which imports the test's module for the adapter in it
+        return lambda: None
     try:
-        settings = Settings.of(device, seed, examples)
-        subjects = targets.load(target)
-        entries = read_known(known, subjects) if known else []
-        checks = runner.plan(subjects, [only] if isinstance(only, str) else only)
-        if not checks:
-            raise CannotStart(f"none of these rules is about {', '.join(subjects)}")
+        settings = Settings.of(device, seed, examples, timeout)
+        suite = Suite(target, settings, _several(only), _several(subjects), known)
     except CannotStart as error:
         raise pytest.Collector.CollectError(f"rlspec: {error}") from None
 
-    @pytest.mark.parametrize(
-        ("subject", "rule"), checks, ids=[f"{subject.name}-{rule.id}" for subject, rule in checks]
-    )
-    def test(subject: targets.Subject, rule: Rule) -> None:
+    @pytest.mark.parametrize("check", suite.checks, ids=lambda c: f"{c.subject}-{c.rule}")
+    def test(check: Check) -> None:
         if reason := devices.missing_gpu(device):
             pytest.skip(reason)
-        if device == "sim":
-            result = (
-                _sim_process().submit(_check_on_sim, subject.origin, rule.id, settings).result()
-            )
-            result = replace(result, subject=subject.name)
-        else:
-            result = runner.check(subject, rule, settings)
-        _conclude(apply_known(result, entries, device), rule, strict)
+        try:
+            result = suite.result(check)
+        except CannotStart as error:
+            if devices.CANNOT_HOST in str(error):
+                pytest.skip(str(error))
+            raise pytest.fail.Exception(f"rlspec: {error}", pytrace=False) from None
+        conclude(result, suite.rules[check.rule], strict)
 
     return test
 
 
-def _conclude(result: Result, rule: Rule, strict: bool) -> None:
-    if result.fails_the_run(strict):
-        heading = f"{result.outcome}: {rule.id} ({rule.level}) on {result.subject}"
-        parts = (heading, rule.requirement, result.message, result.repro)
-        pytest.fail(plain("\n\n".join(filter(None, parts))).plain, pytrace=False)
-    if result.outcome is Outcome.UNSUPPORTED:
-        pytest.skip(plain(result.message).plain)
-    if result.outcome is not Outcome.PASS:
-        pytest.xfail(plain(f"{result.outcome} ({rule.level}): {result.message}").plain)
-
-
-@cache
-def _sim_process() -> ProcessPoolExecutor:
-    """The simulated device would take over pytest's process, so it gets one of its own."""
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-def _check_on_sim(origin: tuple[str, str], rule_id: str, settings: Settings) -> Result:
-    try:
-        devices.prepare("sim")
-    except CannotStart as reason:
-        return Result(origin[1], rule_id, RULES[rule_id].level, Outcome.UNSUPPORTED, str(reason))
-    return runner.check(targets.load(origin[0])[origin[1]], RULES[rule_id], settings)
+def _several(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names

@@ -1,10 +1,10 @@
 import pytest
 import torch
+from rlspec_properties.rules import RULES
+from rlspec_properties.settings import Settings
 
 from rlspec_properties import runner, targets
 from rlspec_properties.adapters.ref import Converter
-from rlspec_properties.rules import RULES
-from rlspec_properties.settings import Settings
 from tests.reference.test_td3 import learner, steps, trained, weights
 from tests.specimens import SPECIMENS
 

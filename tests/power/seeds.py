@@ -6,11 +6,11 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
-
-from rlspec_properties import devices, runner, targets
 from rlspec_properties.known import apply_known, read_known
 from rlspec_properties.rules import RULES
 from rlspec_properties.settings import Settings
+
+from rlspec_properties import devices, runner, targets
 from tests.power.trial import FORKS, KNOWN
 from tests.specimens import SPECIMENS
 from tests.specimens.buffers import sampler

@@ -59,10 +59,11 @@ def _run(trial):
 
 
 def _first_failure(trial, folder, sender):
-    from rlspec_properties import devices, runner, targets
     from rlspec_properties.known import apply_known, read_known
     from rlspec_properties.settings import Settings
     from rlspec_properties.verdicts import CannotStart, Outcome
+
+    from rlspec_properties import devices, runner, targets
 
     signal.alarm(SECONDS)
     sys.path.insert(0, folder)

@@ -1,4 +1,7 @@
-"""One module for each library, with its `SUBJECTS`. Only these modules import a checked library."""
+"""One package for each library. Only these import a checked library.
+
+A library's subjects are the `SUBJECTS` of its package and of every module in it.
+"""
 
 # For each target: the modules that it needs, and the distributions that install them.
 LIBRARIES: dict[str, dict[str, str]] = {

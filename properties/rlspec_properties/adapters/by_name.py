@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from rlspec_properties.adapters.torch_parts import array
-from rlspec_properties.cases.histories import Schema
-from rlspec_properties.models.rows import flatten, select
-from rlspec_properties.protocols.buffer import Array, BufferAdapter, BufferSpec, Row, Rows
-from rlspec_properties.protocols.converter import ConverterAdapter
-from rlspec_properties.protocols.learner import OfflineAdapter, Which
-from rlspec_properties.verdicts import CannotStart, Unsupported
+from rlspec_properties.chapters.batch.protocol import ConverterAdapter
+from rlspec_properties.chapters.buffer.protocol import BufferAdapter, BufferSpec
+from rlspec_properties.chapters.buffer.schema import Schema
+from rlspec_properties.chapters.offline.protocol import OfflineAdapter, Which
+from rlspec_properties.core.arrays import Array
+from rlspec_properties.core.rows import Row, Rows, flatten, on_host, select
+from rlspec_properties.core.verdicts import CannotStart, Unsupported
 
 
 class NamedConverter(ConverterAdapter):
@@ -118,14 +119,14 @@ class NamedOffline(OfflineAdapter):
 
 def sampled(buffer: Any, count: int | None) -> Rows:
     batch, index = buffer.sample(count)
-    return {**as_rows(batch), "index": np.asarray(index)}
+    return {**as_rows(batch), "index": np.asarray(on_host(index))}
 
 
 def as_rows(batch: Any) -> Any:
-    """A batch as nested dicts of its own arrays."""
+    """A batch as nested dicts of its own arrays or tensors."""
     entries = _entries(batch)
     if entries is None:
-        return array(batch) if isinstance(batch, torch.Tensor) else batch
+        return batch
     return {key: as_rows(entry) for key, entry in entries.items()}
 
 
@@ -165,9 +166,8 @@ def _adapt_buffer(cls: type) -> type:
             f"and sample(n) -> (batch, indices) raised {error!r}. Subclass BufferAdapter for it"
         ) from error
     # Nothing declares what such a class takes, so a rule binds it only where a trial went through.
-    adapter.obs_depths = [
-        depth for depth in range(3) if _takes(adapter, Schema(obs_depth=depth))
-    ] or [0]
+    depths = [depth for depth in range(3) if _takes(adapter, Schema(obs_depth=depth))]
+    adapter.obs_depths = depths or [0]
     adapter.extra_columns = _takes(adapter, Schema(extra=True))
     return adapter  # type: ignore[no-any-return]
 

@@ -1,0 +1,273 @@
+"""TorchRL and TensorDict."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import NonTensorData, TensorDict
+from tensordict.nn import TensorDictModule
+from torch import Tensor, nn
+from torchrl import data
+from torchrl.envs.transforms import MultiStepTransform
+from torchrl.objectives import SoftUpdate, TD3BCLoss
+
+from rlspec_properties.adapters import torch_parts as parts
+from rlspec_properties.chapters.batch.protocol import ConverterAdapter
+from rlspec_properties.chapters.buffer.protocol import BufferAdapter, BufferSpec
+from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
+from rlspec_properties.chapters.td3.protocol import (
+    LearnerAdapter as LearnerAdapter,
+    LearnerSpec,
+    Weights as Weights,
+)
+from rlspec_properties.chapters.td3.torch_learner import TorchLearner
+from rlspec_properties.core.arrays import Array
+from rlspec_properties.core.rows import Row, Rows
+from rlspec_properties.core.verdicts import Unsupported
+
+
+class Converter(ConverterAdapter):
+    """A TensorDict converts as it is built. `to` casts and moves, and `numpy` gives views."""
+
+    views = True
+
+    def build(self, tree: dict[str, Any]) -> Any:
+        return TensorDict(tree, [])
+
+    def entries(self, node: Any) -> Mapping[str, object] | None:
+        if not isinstance(node, TensorDict | dict):
+            return None
+        return {k: v.data if isinstance(v, NonTensorData) else v for k, v in node.items()}
+
+    def to_torch(self, batch: Any, dtype: torch.dtype | None, device: str) -> Any:
+        return batch.to(device=device, dtype=dtype)
+
+    def to_numpy(self, batch: Any) -> Any:
+        return batch.detach().cpu().numpy()  # the sequence that the docs of `numpy` prescribe
+
+
+class CloningConverter(Converter):
+    views = False
+
+    def to_torch(self, batch: Any, dtype: torch.dtype | None, device: str) -> Any:
+        return super().to_torch(batch.clone(), dtype, device)
+
+    def to_numpy(self, batch: Any) -> Any:
+        return super().to_numpy(batch.clone())
+
+
+def as_steps(rows: Rows) -> Any:
+    """One row or several in TorchRL's layout, where the outcome of a step is under "next"."""
+    outcome = {
+        "reward": rows["rew"],
+        "terminated": rows["terminated"],
+        "truncated": rows["truncated"],
+        "done": rows["terminated"] | rows["truncated"],
+    }
+    following = {key: np.asarray(value)[..., None] for key, value in outcome.items()}
+    entries = {
+        **{key: rows[key] for key in rows.keys() - {"obs", "act", "rew", "obs_next", *outcome}},
+        "observation": rows["obs"],
+        "action": rows["act"],
+        "next": {**following, "observation": rows["obs_next"]},
+    }
+    return TensorDict(entries, np.shape(rows["terminated"]))
+
+
+def as_rows(steps: Any) -> Rows:
+    rows = steps.cpu().numpy()
+    following = rows.pop("next")
+    return {
+        "obs": rows.pop("observation"),
+        "act": rows.pop("action"),
+        "rew": following["reward"][:, 0],
+        "terminated": following["terminated"][:, 0],
+        "truncated": following["truncated"][:, 0],
+        "obs_next": following["observation"],
+        **rows,
+    }
+
+
+def replay_buffer(spec: BufferSpec, **settings: Any) -> Any:
+    storage = data.LazyTensorStorage(spec.capacity, device=spec.device)
+    return data.TensorDictReplayBuffer(storage=storage, **settings)
+
+
+class Buffer(BufferAdapter):
+    obs_depths = (0, 1, 2)
+    extra_columns = True
+    views = ("contents",)  # a slice of a tensor storage is a slice of its tensors
+
+    def __init__(self, spec: BufferSpec) -> None:
+        # It draws on its storage's device, and the simulated one has no generator.
+        if spec.device == "sim":
+            raise Unsupported("the simulated device has no generator")
+        self.generator = torch.Generator(spec.device).manual_seed(spec.seed)
+        self.buffer = replay_buffer(spec, generator=self.generator)
+
+    def __len__(self) -> int:
+        return len(self.buffer)
+
+    def add(self, row: Row) -> None:
+        self.buffer.add(as_steps(row))
+
+    def extend(self, rows: Rows) -> None:
+        self.buffer.extend(as_steps(rows))
+
+    def reset(self) -> None:
+        self.buffer.empty()
+
+    def sample(self, count: int) -> Rows:
+        return as_rows(self.buffer.sample(count))
+
+    def contents(self) -> Rows:
+        return as_rows(self.buffer[:])
+
+    def shuffled(self) -> Rows:
+        usual = self.buffer.set_sampler(data.SamplerWithoutReplacement())
+        self.buffer.set_rng(self.generator)
+        try:
+            return self.sample(len(self))
+        finally:
+            self.buffer.set_sampler(usual)
+
+    def get(self, index: Array) -> Rows:
+        return as_rows(self.buffer[torch.from_numpy(index)])
+
+
+class Actor(nn.Module):
+    def __init__(self, obs_dim: int, act_dim: int, hidden: int, max_action: float) -> None:
+        super().__init__()
+        self.layers, self.max_action = parts.perceptron(obs_dim, hidden, act_dim), max_action
+
+    def forward(self, obs: Tensor) -> Any:
+        return self.max_action * self.layers(obs).tanh()
+
+
+class Critic(nn.Module):
+    def __init__(self, obs_dim: int, act_dim: int, hidden: int) -> None:
+        super().__init__()
+        self.layers = parts.perceptron(obs_dim + act_dim, hidden, 1)
+
+    def forward(self, obs: Tensor, act: Tensor) -> Any:
+        return self.layers(torch.cat([obs, act], -1))
+
+
+def build_loss(
+    sizes: tuple[int, int, int], max_action: float, gamma: float, device: str, **settings: float
+) -> Any:
+    actor, critic = Actor(*sizes, max_action).to(device), Critic(*sizes).to(device)
+    loss = TD3BCLoss(
+        TensorDictModule(actor, ["observation"], ["action"]),
+        TensorDictModule(critic, ["observation", "action"], ["state_action_value"]),
+        bounds=(-max_action, max_action),
+        **settings,
+    )
+    loss.make_value_estimator(gamma=gamma)
+    return loss
+
+
+@cache
+def value_estimator(gamma: float, device: str) -> Any:
+    return build_loss((1, 1, 1), 1.0, gamma, device).value_estimator
+
+
+class Returns(ReturnsAdapter):
+    """The transform's rows, turned into targets by the estimator of a `TD3BCLoss`."""
+
+    @classmethod
+    def held_back(cls, horizon: int) -> int:
+        return horizon
+
+    def __init__(self, spec: ReturnsSpec) -> None:
+        self.spec = spec
+        self.buffer = replay_buffer(spec, transform=MultiStepTransform(spec.horizon, spec.gamma))
+
+    def add(self, row: Row) -> None:
+        self.buffer.extend(as_steps(row).unsqueeze(0))  # the transform works on `extend`
+
+    def extend(self, rows: Rows) -> None:
+        self.buffer.extend(as_steps(rows))
+
+    def targets(self, value: Callable[[Array], Array], draws: int) -> tuple[Array, ...]:
+        steps = self.buffer[:].clone()
+        values = torch.from_numpy(value(parts.array(steps["next", "observation"])))
+        steps["next", "state_action_value"] = values[:, None].to(self.spec.device)
+        targets = value_estimator(self.spec.gamma, self.spec.device).value_estimate(steps)
+        return parts.array(steps["action"]), parts.array(targets)[:, 0], steps["observation"]
+
+
+class Learner(TorchLearner):
+    """The loss's `forward`, with its default settings, and `SoftUpdate`, in a plain loop."""
+
+    cloning = True
+    caller_schedules = True
+    seeding = "global"
+
+    def __init__(self, spec: LearnerSpec) -> None:
+        self.spec, self.updates = spec, 0
+        loss = self.loss = build_loss(
+            (spec.obs_dim, spec.act_dim, spec.hidden),
+            spec.max_action,
+            spec.gamma,
+            spec.device,
+            policy_noise=spec.noise_std,
+            noise_clip=spec.noise_clip,
+            alpha=spec.alpha,
+        )
+        self.soft_update = SoftUpdate(loss, tau=spec.tau)
+        policy, critics = layers(loss.actor_network_params), layers(loss.qvalue_network_params)
+        self.optimizers = [
+            parts.optimizer_class(spec)(p, lr=spec.learning_rate) for p in (policy, critics)
+        ]
+        lagged = layers(loss.target_actor_network_params), layers(loss.target_qvalue_network_params)
+        networks = []
+        for actor, stacked in ((policy, critics), lagged):
+            networks += [actor, *([weight.detach()[i] for weight in stacked] for i in range(2))]
+        self.adopt(spec, *networks)
+
+    def give(self, rows: Rows) -> None:
+        self.steps = as_steps(rows).to(self.spec.device)
+
+    def update(self, times: int) -> None:
+        actor_optimizer, critic_optimizer = self.optimizers
+        for _ in range(times):
+            self.updates += 1
+            actor_steps = self.updates % self.spec.update_actor_freq == 0
+            losses = self.loss(self.steps.clone())
+            for optimizer in self.optimizers:
+                optimizer.zero_grad()
+            (losses["loss_qvalue"] + (losses["loss_actor"] if actor_steps else 0)).backward()
+            critic_optimizer.step()
+            if actor_steps:
+                actor_optimizer.step()
+                self.soft_update.step()
+
+    def save(self) -> bytes:
+        states = [part.state_dict() for part in (self.loss, *self.optimizers)]
+        return parts.serialized({"states": states, "updates": self.updates})
+
+    def restore(self, saved: bytes) -> None:
+        checkpoint = parts.deserialized(saved)
+        self.updates = checkpoint["updates"]  # the loop is the caller's, and so is its counter
+        for part, state in zip((self.loss, *self.optimizers), checkpoint["states"], strict=True):
+            part.load_state_dict(state)
+
+
+def layers(parameters: Any) -> list[Tensor]:
+    return [
+        parameters["module", "layers", layer, part]
+        for layer in "024"
+        for part in ("weight", "bias")
+    ]
+
+
+SUBJECTS = {
+    "TensorDict": Converter,
+    "TensorDict.clone": CloningConverter,
+    "TensorDictReplayBuffer": Buffer,
+    "MultiStepTransform+TD3BCLoss": Returns,
+    "TD3BCLoss": Learner,
+}

@@ -1,0 +1,207 @@
+"""Converting a case's tree, and looking at the result."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlspec_properties.chapters.batch.cases import Conversion, Keys
+from rlspec_properties.chapters.batch.protocol import ConverterAdapter
+from rlspec_properties.core import transcript
+from rlspec_properties.core.arrays import Array, show, unlike
+from rlspec_properties.core.casting import identical
+from rlspec_properties.core.driver import Driver, driver
+from rlspec_properties.core.verdicts import (
+    AdapterError,
+    Hidden,
+    Raised,
+    Unsupported,
+    Violation,
+    for_each,
+    separately,
+)
+
+COPYING = ("to_torch", "to_numpy")
+IN_PLACE = ("to_torch_", "to_numpy_")
+METHODS = COPYING + IN_PLACE
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A node at one moment. `values` is a copy, or `None` if the node holds no plain numbers."""
+
+    node: Any
+    kind: str
+    dtype: str = ""
+    device: str = ""
+    values: Array | None = None
+    needs_grad: bool = False
+
+    def same_as(self, other: "Seen") -> bool:
+        if (self.kind, self.dtype, self.device) != (other.kind, other.dtype, other.device):
+            return False
+        if self.node is other.node and self.needs_grad != other.needs_grad:
+            return False
+        if self.values is None or other.values is None:
+            return self.kind == "branch" or repr(self.node) == repr(other.node)
+        same_shape = self.values.shape == other.values.shape
+        return same_shape and bool(identical(self.values, other.values).all())
+
+    def __str__(self) -> str:
+        if self.values is None:
+            return "a branch" if self.kind == "branch" else " ".join(repr(self.node).split())
+        place = f" on {self.device}" if self.device not in ("", "cpu") else ""
+        grad = ", needs grad" if self.needs_grad else ""
+        return f"{self.dtype} {self.kind} {show(self.values)}{place}{grad}"
+
+
+Snapshot = dict[Keys, Seen]
+
+
+@dataclass(frozen=True)
+class Converted:
+    """One operation: the batch as it was before, and the result as it was just after."""
+
+    operation: str
+    batch: Any
+    before: Snapshot
+    result: Any
+    after: Snapshot
+
+
+@driver
+class ConverterDriver(Driver[ConverterAdapter]):
+    protocol = ConverterAdapter
+    _story: object = None  # what the transcript's lines since the last `build` belong to
+
+    def declarations(self, refusal: bool) -> Iterable[tuple[str, Mapping[str, object]]]:
+        return () if refusal else [("views = True", {"views": True})]
+
+    def build(self, case: Conversion) -> Any:
+        self._story = object()
+        transcript.say(self._story, "batch = build(input)")
+        adapter = self.call_quietly(self.adapter)
+        batch = self.call_quietly(adapter.build, case.build(self.device))
+        if self.call_quietly(adapter.entries, batch) is None:
+            raise AdapterError(f"entries takes the {type(batch).__name__} from build for a leaf")
+        return batch
+
+    def convert(
+        self, operation: str, batch: Any, dtype: str | None = None, device: str = ""
+    ) -> Any:
+        """Apply an operation, and return the result: for one in place, `batch` itself."""
+        function = getattr(self.call_quietly(self.adapter), operation)
+        settings = (dtype and getattr(torch, dtype), device or self.device)
+        arguments = () if "numpy" in operation else settings
+        if transcript.is_recording():
+            spelt = "dtype={}, device={!r}".format(*arguments) if arguments else ""
+            given = f"<{type(batch).__name__}>, {spelt}".rstrip(", ")
+            free = operation.removeprefix("free_")
+            call = f"batch.{operation}({spelt})" if free == operation else f"{free}({given})"
+            transcript.say(self._story, call)
+        result = self.call_quietly(function, batch, *arguments)
+        return batch if operation in IN_PLACE else result
+
+    def converted(self, case: Conversion, operation: str) -> Converted:
+        """Convert a new batch. `batch.layouts` and `batch.grad` report awkward leaves."""
+        try:
+            batch = self.build(case)
+            before = self.snapshot(batch)
+            result = self.convert(operation, batch, case.dtype)
+        except Raised as refusal:
+            if case.awkward:
+                raise Unsupported("it refuses this layout") from refusal
+            raise
+        converted = Converted(operation, batch, before, result, self.snapshot(result))
+        if converted.after[()].kind != "branch":
+            what = f"{operation} returned no batch"
+            raise Hidden(Violation(what, "a new batch", converted.after[()]))
+        return converted
+
+    def each(
+        self, case: Conversion, operations: Sequence[str], check: Callable[[Converted], None]
+    ) -> None:
+        """Check the conversion of a new batch with each operation that is offered."""
+        self.each_of(operations, lambda operation: check(self.converted(case, operation)))
+
+    def each_of(self, operations: Sequence[str], check: Callable[[str], None]) -> None:
+        """The input is skipped only if it is for all of the operations."""
+        offered, skips = self.offered(*operations), []
+
+        def check_or_skip(operation: str) -> None:
+            try:
+                check(operation)
+            except Unsupported as reason:
+                skips.append(reason)
+                if isinstance(reason, Hidden):
+                    self.overlooked.append(reason.violation)
+
+        for_each(check_or_skip, offered)
+        if len(skips) == len(offered):
+            raise skips[0]
+
+    def snapshot(self, batch: Any) -> Snapshot:
+        """Every node of a batch by its path. The root's is `()`."""
+        adapter, seen = self.call_quietly(self.adapter), {}
+        waiting: list[tuple[Keys, Any]] = [((), batch)]
+        for path, node in waiting:
+            is_leaf = isinstance(node, (np.ndarray, torch.Tensor))
+            entries = None if is_leaf else self.call_quietly(adapter.entries, node)
+            seen[path] = look_at(node) if entries is None else Seen(node, "branch")
+            if len(path) > 64:
+                raise Violation("the result contains itself", "a tree", "a cycle")
+            waiting += [((*path, key), child) for key, child in (entries or {}).items()]
+        return seen
+
+
+def look_at(leaf: Any) -> Seen:
+    if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided:
+        plain = leaf.detach().cpu().resolve_conj().resolve_neg()
+        values = (plain.float() if plain.dtype == torch.bfloat16 else plain).numpy().copy()
+        dtype = str(leaf.dtype).removeprefix("torch.")
+        return Seen(leaf, "tensor", dtype, str(leaf.device), values, leaf.requires_grad)
+    if isinstance(leaf, (np.ndarray, np.generic, int, float, complex)):
+        values = np.array(leaf)
+        if values.dtype.kind in "biufc" and not np.ma.is_masked(leaf):
+            kind = "array" if isinstance(leaf, np.ndarray) else "scalar"
+            return Seen(leaf, kind, _NAMES.get(values.dtype) or values.dtype.name, "", values)
+    return Seen(leaf, "other")
+
+
+def overwrite(seen: Seen) -> None:
+    """Change every element of a leaf, in its own memory."""
+    if seen.values is None or seen.kind == "scalar":
+        return
+    if seen.kind == "tensor":
+        if 0 in seen.node.stride():  # torch refuses to write to an expanded tensor
+            return
+        seen.node.detach().copy_(torch.from_numpy(unlike(seen.values)))
+    elif seen.node.flags.writeable:
+        seen.node[...] = unlike(seen.values)
+
+
+def name(path: Keys) -> str:
+    return ".".join(path) or "the result"
+
+
+def expect_same_keys(what: str, expected: Mapping[Keys, Any], actual: Mapping[Keys, Any]) -> None:
+    if expected.keys() - {()} != actual.keys() - {()}:
+        wanted, got = ([name(path) for path in tree if path] for tree in (expected, actual))
+        raise Violation(f"{what}: the keys differ", wanted, got, f"{what}: keys")
+
+
+def expect_alike(what: str, expected: Snapshot, actual: Snapshot) -> None:
+    expect_same_keys(what, expected, actual)
+    with separately() as part:
+        for path, seen in expected.items():
+            if not seen.same_as(now := actual[path]):
+                with part:
+                    raise Violation(
+                        f"{what}: {name(path)} differs", seen, now, f"{what}: {seen.kind}"
+                    )
+
+
+# numpy computes a dtype's name anew each time, slowly.
+_NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilBHILefdFD"}

@@ -1,0 +1,235 @@
+"""What any conversion between numpy and torch must give, and what a copying one must leave."""
+
+from typing import Any
+
+import torch
+
+from rlspec_properties.chapters.batch.cases import GRAD, ODD, Conversion, Foreign
+from rlspec_properties.chapters.batch.driver import (
+    COPYING,
+    METHODS,
+    Converted,
+    ConverterDriver,
+    Snapshot,
+    expect_alike,
+    name,
+    overwrite,
+)
+from rlspec_properties.chapters.batch.expectations import (
+    expect_device,
+    expect_kind,
+    expect_leaf,
+    expect_no_refusal,
+    expect_tree,
+)
+from rlspec_properties.chapters.batch.strategies import (
+    EVERY,
+    cast_sweep,
+    conversions,
+    layout_sweep,
+    order_sweep,
+    scalar_sweep,
+    spoiled_conversions,
+    spoiled_sweep,
+    tree_sweep,
+)
+from rlspec_properties.core.results import Level
+from rlspec_properties.core.rule import Inputs, rule
+from rlspec_properties.core.verdicts import (
+    Hidden,
+    NotOffered,
+    Raised,
+    Unsupported,
+    Violation,
+    expect,
+    premise,
+)
+
+TO_TORCH = ("to_torch", "to_torch_")
+ANY_TREE = Inputs(conversions(EVERY, casts=True), tree_sweep(EVERY, casts=True))
+SOUND_TREE = Inputs(conversions(casts=True), tree_sweep(["plain"], casts=True))
+SPOILED_TREE = Inputs(spoiled_conversions(), spoiled_sweep(), share=0.5)
+
+
+@rule("batch.values", Level.MUST, Inputs(conversions(EVERY), tree_sweep(EVERY) + scalar_sweep()))
+def values(subject: ConverterDriver, case: Conversion) -> None:
+    """A conversion that succeeds keeps every key, the nesting, and each leaf's shape, dtype and
+    values, with NaN, infinities and −0.0. A Python scalar may take any default dtype.
+
+    Source: the contract of Tianshou's `BatchProtocol`.
+    """
+    subject.each(case, METHODS, lambda done: expect_tree(done.operation, case, done.after))
+
+
+@rule("batch.converts-all", Level.MUST, SOUND_TREE.and_also(order_sweep()))
+def converts_all(subject: ConverterDriver, case: Conversion) -> None:
+    """After `to_torch` every leaf is a tensor, and after `to_numpy` none is: at any depth, and
+    scalars too.
+
+    Source: the contract of Tianshou's `BatchProtocol`; Tianshou PR 111.
+    """
+    subject.each(case, METHODS, lambda done: expect_kind(done.operation, done.after))
+
+
+@rule(
+    "batch.dtype", Level.MUST, Inputs(conversions(EVERY, True), [*cast_sweep(), *SOUND_TREE.sweep])
+)
+def dtype(subject: ConverterDriver, case: Conversion) -> None:
+    """A dtype given to `to_torch` reaches every numeric leaf, integers and booleans included, and
+    the values are those of a cast. numpy's and torch's rounding to float16 both count.
+
+    Source: the `dtype` argument of Tianshou's `BatchProtocol.to_torch`.
+    """
+    if case.dtype is None:
+        raise Unsupported("no dtype was asked for")
+    subject.each(
+        case, TO_TORCH, lambda done: expect_tree(done.operation, case, done.after, case.dtype)
+    )
+
+
+@rule("batch.device", Level.MUST, SOUND_TREE)
+def device(subject: ConverterDriver, case: Conversion) -> None:
+    """A device given to `to_torch` reaches every leaf, wherever it was and with or without a
+    dtype. From there `to_numpy`, and `to_torch` for the CPU, bring the same values back.
+
+    Source: the `device` argument of Tianshou's `BatchProtocol.to_torch`.
+    """
+    if subject.device == "cpu":
+        raise NotOffered("needs a second device: pass --device cuda or --device sim")
+
+    def there_and_back(converted: Converted) -> None:
+        expect_device(converted.operation, converted.after, subject.device)
+        for way_back in subject.offered(*METHODS):
+            there = subject.convert(converted.operation, subject.build(case))
+            back = subject.snapshot(subject.convert(way_back, there, device="cpu"))
+            expect_device(way_back, back, "cpu")
+            expect_tree(f"{way_back}, back from the device", case, back)
+
+    subject.each(case, TO_TORCH, there_and_back)
+
+
+@rule("batch.copy-source", Level.MUST, ANY_TREE)
+def copy_source(subject: ConverterDriver, case: Conversion) -> None:
+    """`to_torch` and `to_numpy` return a new batch, and leave their source as it was.
+
+    Source: the contract of Tianshou's `BatchProtocol`; Tianshou PR 1117.
+    """
+
+    def leaves_its_source(operation: str) -> None:
+        try:
+            done = subject.converted(case, operation)
+        except Hidden as no_batch:
+            raise no_batch.violation from None
+        expect_alike(f"{operation} changed its source", done.before, subject.snapshot(done.batch))
+        if done.result is done.batch and not subject.adapter.views:
+            raise Violation(f"{operation} returned its source", "a new batch", "the same object")
+
+    subject.each_of(COPYING, leaves_its_source)
+
+
+@rule("batch.copy-isolated", Level.MUST, ANY_TREE)
+def copy_isolated(subject: ConverterDriver, case: Conversion) -> None:
+    """After a copying conversion, a write to either batch never shows in the other, also in a
+    leaf that needed no conversion.
+
+    Source: the contract of Tianshou's `BatchProtocol`.
+    """
+    if subject.adapter.views:
+        raise NotOffered("declares that its conversions are views")
+
+    def write_to_both(converted: Converted) -> None:
+        sides = [
+            ("result", converted.result, converted.batch),
+            ("source", converted.batch, converted.result),
+        ]
+        for side, written, other in sides:
+            untouched = subject.snapshot(other)
+            for seen in subject.snapshot(written).values():
+                overwrite(seen)
+            what = f"{converted.operation}: a write to the {side} reached the other batch"
+            expect_alike(what, untouched, subject.snapshot(other))
+
+    subject.each(case, COPYING, write_to_both)
+
+
+@rule("batch.functions", Level.MUST, SOUND_TREE.and_also(layout_sweep()))
+def functions(subject: ConverterDriver, case: Conversion) -> None:
+    """The free functions give what the methods give, for a batch or a dict, convert a single leaf
+    by the same rules, and never change their argument. They need not copy.
+
+    Source: Tianshou's `to_torch` and `to_numpy`.
+    """
+
+    def applied(function: str, argument: Any) -> Snapshot:
+        before = subject.snapshot(argument)
+        try:
+            result = subject.snapshot(subject.convert(function, argument, case.dtype))
+        except Raised as refusal:
+            if case.awkward:
+                raise Unsupported("it refuses this layout") from refusal
+            raise
+        expect_alike(f"{function} changed its argument", before, subject.snapshot(argument))
+        return result
+
+    def agrees(function: str) -> None:
+        method = function.removeprefix("free_")
+        with premise():
+            wanted = subject.converted(case, subject.offered(method, f"{method}_")[0]).after
+        for argument in (subject.build(case), case.build(subject.device)):
+            expect_alike(f"{function} and the method disagree", wanted, applied(function, argument))
+        for leaf in case.leaves().values():
+            alone = applied(function, leaf.build(subject.device))
+            expect_kind(function, alone)
+            dtype = case.dtype if method == "to_torch" else None
+            expect_leaf(function, "a single leaf", leaf, alone[()], dtype)
+            expect_device(function, alone, subject.device)
+
+    subject.each_of(("free_to_torch", "free_to_numpy"), agrees)
+
+
+@rule("batch.layouts", Level.SHOULD, Inputs(conversions(ODD), tree_sweep(ODD), share=0.5))
+def layouts(subject: ConverterDriver, case: Conversion) -> None:
+    """Leaves convert whatever their memory is like: reversed, big-endian, read-only, broadcast or
+    unaligned arrays, tensors that are expanded or lazily conjugated or negated, and unsigned
+    integers of more than 8 bits.
+
+    Source: the inputs that `torch.from_numpy` and `Tensor.numpy` refuse.
+    """
+    expect_no_refusal(subject, case)
+
+
+@rule("batch.grad", Level.SHOULD, Inputs(conversions(GRAD), tree_sweep(GRAD), share=0.5))
+def grad(subject: ConverterDriver, case: Conversion) -> None:
+    """Tensors that need a gradient convert, whether they are leaves of their graph or results.
+
+    Source: Tianshou PR 73.
+    """
+    expect_no_refusal(subject, case)
+
+
+@rule("batch.unconvertible", Level.SHOULD, SPOILED_TREE)
+def unconvertible(subject: ConverterDriver, case: Conversion) -> None:
+    """A leaf with no counterpart (text, objects, dates, a masked array, `None`, a bfloat16 or
+    sparse tensor) keeps what it holds, or the conversion raises. It is never altered or dropped.
+
+    Source: this specification.
+    """
+
+    def keeps_or_raises(operation: str) -> None:
+        try:
+            result = subject.convert(operation, subject.build(case))
+        except Raised:
+            return
+        after = subject.snapshot(result)
+        for path, node in case.nodes().items():
+            if isinstance(node, Foreign):
+                held = _held(after[path].node) if path in after else "no such key"
+                kind = f"altered: {node.name} in {operation}"
+                expect(f"{operation} altered {name(path)}", _held(node.build()), held, kind)
+
+    subject.each_of(METHODS, keeps_or_raises)
+
+
+def _held(leaf: Any) -> object:
+    dense = leaf.cpu().to_dense() if isinstance(leaf, torch.Tensor) else leaf
+    return dense.tolist() if hasattr(dense, "tolist") else dense

@@ -1,0 +1,1 @@
+"""Replay buffers: what they hold, and what they draw."""

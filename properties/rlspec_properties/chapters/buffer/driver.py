@@ -1,0 +1,44 @@
+"""Driving a replay buffer."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from rlspec_properties.chapters.buffer.cases import Extend, History
+from rlspec_properties.chapters.buffer.playing import HistoryDriver
+from rlspec_properties.chapters.buffer.protocol import BufferAdapter
+from rlspec_properties.chapters.buffer.reading import PlayedBuffer
+from rlspec_properties.core.driver import driver
+from rlspec_properties.core.verdicts import Unsupported
+
+
+@driver
+class BufferDriver(HistoryDriver[BufferAdapter]):
+    protocol: ClassVar[type] = BufferAdapter
+
+    def fit_rows(self, history: History) -> History:
+        wanted = history.schema.obs_depth
+        depth = min(self.adapter.obs_depths, key=lambda offered: abs(offered - wanted))
+        schema = replace(history.schema, obs_depth=depth)
+        plain = replace(history, schema=schema, gamma=History.gamma, horizon=History.horizon)
+        return super().fit_rows(plain)
+
+    def start(self, history: History) -> PlayedBuffer:
+        return PlayedBuffer(self, history)
+
+    def play(self, history: History) -> PlayedBuffer:
+        """A buffer that has been through `history`, and holds a row."""
+        if history.capacity > 10_000 and not any(isinstance(s, Extend) for s in history.steps):
+            raise Unsupported("too many rows to add one by one")
+        run = self.start(history).play(*history.steps)
+        if not run.ring.live():
+            raise Unsupported("no row is live yet")
+        return run
+
+    def expect_history(self, history: History) -> None:
+        run = self.start(history)
+        for step in history.steps[:-1]:
+            run.play(step).expect_holds()
+        run.play(*history.steps[-1:]).expect_holds(every_way=True)
+        if self.offers("ordered") and run.ring.live():
+            run.expect_ordered()
+        run.expect_inputs_isolated()

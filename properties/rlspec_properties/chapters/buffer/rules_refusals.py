@@ -1,0 +1,181 @@
+"""What a replay buffer does when it cannot do as asked."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from rlspec_properties.chapters.buffer.cases import Add, End, History, OddRow, Reset
+from rlspec_properties.chapters.buffer.driver import BufferDriver
+from rlspec_properties.chapters.buffer.reading import PlayedBuffer
+from rlspec_properties.chapters.buffer.schema import Schema
+from rlspec_properties.chapters.buffer.strategies import odd_rows, odd_rows_with_room
+from rlspec_properties.core.arrays import Array, show
+from rlspec_properties.core.case import counted
+from rlspec_properties.core.casting import cast, exactly_equal
+from rlspec_properties.core.results import Level
+from rlspec_properties.core.rows import flatten, select
+from rlspec_properties.core.rule import Inputs, rule
+from rlspec_properties.core.verdicts import (
+    AdapterError,
+    NotOffered,
+    Raised,
+    Unsupported,
+    Violation,
+    after,
+    expect,
+    premise,
+)
+
+
+def offer(run: PlayedBuffer, odd: OddRow) -> tuple[str, Array]:
+    """Write the odd row, in bulk after a sound one if so asked. Return its path and value."""
+    if odd.bulk and not run.driver.offers("extend"):
+        raise Unsupported("offers no extend")
+    ends: list[End] = [None, None] if odd.bulk else [None]
+    rows = run.upcoming(ends)
+    nested = isinstance(rows[odd.key], Mapping)
+    holder, key = (rows[odd.key], "c") if nested else (rows, odd.key)
+    value = np.array(odd.value).astype(odd.dtype)
+    if odd.flaw == "missing":
+        del holder[key]
+    elif odd.flaw is not None:
+        shape = len(ends), 5 if odd.flaw == "longer" else 2
+        text = np.full(holder[key].shape, "text")
+        holder[key] = text if odd.flaw == "text" else np.zeros(shape, holder[key].dtype)
+    else:
+        holder[key] = holder[key].astype(odd.dtype)
+        holder[key][-1] = value
+    run.write("extend" if odd.bulk else "add", rows if odd.bulk else select(rows, 0), ends)
+    return f"{odd.key}.{key}" if nested else key, value
+
+
+@rule("buffer.accepted", Level.MUST, Inputs(sweep=odd_rows_with_room()))
+def accepted(subject: BufferDriver, case: OddRow) -> None:
+    """A write that does not raise has stored its row, however odd that was. No row is dropped in
+    silence, which would join the rows before and after it.
+
+    Source: this specification.
+    """
+    subject.require_add()
+    with premise():
+        run = subject.play(case.history)
+        run.expect_holds()
+    try:
+        offer(run, case)
+        length = subject.call(run.play(Add()).buffer.__len__)
+    except Raised:
+        return
+    what = "the odd row was neither stored nor refused: one row later, the length is wrong"
+    expect(what, len(run.ring.live()), length, "a row is dropped in silence")
+
+
+@rule("buffer.lossless", Level.SHOULD, Inputs(sweep=odd_rows(flawed=False)))
+def lossless(subject: BufferDriver, case: OddRow) -> None:
+    """A value is stored exactly, or its row is refused. A buffer may cast it only to a dtype that
+    it documents, or that its columns were declared with.
+
+    Source: this specification. The usual victim is a 1.9 after a first value of 1.
+    """
+    subject.require_add()
+    if case.key == "obs_next" and (
+        subject.adapter.obs_stored_once or subject.adapter.lacks_obs_next
+    ):
+        raise Unsupported("it stores no obs_next")
+    with premise():
+        run = subject.play(case.history)
+    try:
+        path, given = offer(run, case)
+    except Raised:
+        return
+    odd = len(run.ring.ends) - 1
+    rows = run.play(Add()).read(run.reads[0])
+    with premise():
+        stored = flatten(rows)[path][run.ids(run.reads[0], rows) == odd]
+    fair = exactly_equal(cast(given, run.buffer.stored_dtype(case.key, given.dtype)), stored)
+    fair |= exactly_equal(given, stored)
+    declared = flatten(run.upcoming([None]))[path].dtype
+    documented = run.buffer.stored_dtype(case.key, declared)
+    if run.buffer.typed:
+        fair |= exactly_equal(cast(cast(given, declared), stored.dtype), stored)
+    if run.buffer.typed or documented != declared:
+        fair |= exactly_equal(cast(given, documented), stored)
+    if not fair.all():
+        wanted, kind = f"{case.value}, or a refusal", f"altered: {case.key}"
+        raise Violation(f"{path} was altered", wanted, stored[~fair][0], kind)
+
+
+@rule("buffer.add-atomic", Level.SHOULD, Inputs(sweep=odd_rows(flawed=True)))
+def add_atomic(subject: BufferDriver, case: OddRow) -> None:
+    """A write that raises leaves the buffer as it was: its length, its rows, and where the next
+    row goes.
+
+    Source: this specification.
+    """
+    subject.require_add()
+    with premise():
+        run = subject.play(case.history)
+        run.expect_holds()
+    with suppress(Raised):
+        offer(run, case)
+        raise Unsupported("no write was seen to be refused")
+    write = "extend" if case.bulk else "add"
+    with after(f"{write} raised", f"changed by a refused write: {write}"):
+        run.expect_holds()
+        run.play(Add(2)).expect_holds()
+
+
+@rule(
+    "buffer.optional-keys",
+    Level.MUST,
+    Inputs(
+        sweep=[History(size, (Add(rows),), Schema(extra=True)) for size, rows in ((2, 2), (3, 7))]
+    ),
+)
+def optional_keys(subject: BufferDriver, history: History) -> None:
+    """A row that lacks an extra column is refused, or comes back without a value of another row's
+    in it. It never shows what the row before it in that slot had.
+
+    Source: this specification. Environments report some keys of `info` at some steps alone.
+    """
+    subject.require_add()
+    if not subject.adapter.extra_columns:
+        raise NotOffered("takes no extra columns")
+    with premise():
+        run = subject.play(history)
+        run.expect_holds()
+    bare, older = len(run.ring.ends), run.written(np.arange(len(run.ring.ends)))["logits"]
+    row = select(run.upcoming([None]), 0)
+    del row["logits"]
+    try:
+        run.write("add", row, [None])
+        rows = run.play(Add()).read(run.reads[0])
+    except (Raised, AdapterError):
+        return
+    with premise():
+        own = run.ids(run.reads[0], rows) == bare
+    for shown in rows["logits"][own] if "logits" in rows else ():
+        for other in np.flatnonzero((older == shown).all(axis=1)):
+            what = f"row {bare} was written without logits, and came back with those of row {other}"
+            raise Violation(what, "a blank, or a refusal", show(shown), "an old value shows")
+
+
+@rule(
+    "buffer.empty",
+    Level.SHOULD,
+    Inputs(sweep=[History(3, steps) for steps in ((), (Add(2), Reset()), (Add(5), Reset()))]),
+)
+def empty(subject: BufferDriver, history: History) -> None:
+    """Reading a buffer that is new or reset gives no rows, or raises. It never invents a row.
+
+    Source: this specification.
+    """
+    with premise():
+        run = subject.start(history).play(*history.steps)
+    if run.ring.live():
+        raise Unsupported("offers no reset")
+    for operation in run.reads:
+        with suppress(Raised):
+            arguments = (2,) if operation == "sample" else ()
+            rows = subject.call(getattr(run.buffer, operation), *arguments)
+            expect(f"{operation} invented rows", "0 rows", counted(len(rows.get("act", ())), "row"))

@@ -1,0 +1,1 @@
+"""Exact checks of a dataset file."""

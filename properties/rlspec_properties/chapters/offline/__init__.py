@@ -1,0 +1,1 @@
+"""Making an offline algorithm out of an off-policy one."""

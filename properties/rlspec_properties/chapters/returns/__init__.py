@@ -1,0 +1,1 @@
+"""N-step targets."""

@@ -1,0 +1,1 @@
+"""Saving a buffer, and loading it."""

@@ -1,0 +1,1 @@
+"""Frame stacks, compressed storage and slices."""

@@ -1,0 +1,1 @@
+"""The updates of TD3, observed through its weights."""

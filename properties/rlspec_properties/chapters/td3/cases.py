@@ -1,0 +1,212 @@
+"""Small learning problems, for the `td3`, `td3bc` and `offline` rules."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from rlspec_properties.chapters.td3.protocol import NETWORKS, LearnerSpec
+from rlspec_properties.core.arrays import Array
+from rlspec_properties.core.case import Case, counted
+
+# What the spec in a failure's calls does not show.
+TOLD = {
+    "obs_dim": "observations of size {}",
+    "act_dim": "actions of size {}",
+    "scale": "rewards scaled by {}",
+    "q_scale": "values scaled by {}",
+    "capacity": "a buffer of capacity {}",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Problem(Case):
+    """Random networks and batches, from `seed`, and the settings to learn with.
+
+    `calls` has the number of updates in each call; every call gets a new batch. `noise` and `clip`
+    are fractions of `max_action`. `capacity` is for the buffer of an offline algorithm. `scale`
+    multiplies the rewards, and `q_scale` the critics' last layers.
+    """
+
+    calls: tuple[int, ...] = (1,)
+    rows: int = 2
+    obs_dim: int = 1
+    act_dim: int = 1
+    max_action: float = 1.0
+    gamma: float = 0.9
+    tau: float = 0.3
+    update_actor_freq: int = 2
+    horizon: int = 1
+    noise: float = 0.0
+    clip: float = 0.5
+    alpha: float = 2.5
+    learning_rate: float = 0.05
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    scale: float = 1.0
+    q_scale: float = 1.0
+    normalize: bool = False
+    capacity: int = 32
+    seed: int = 0
+    hidden: int = 8
+
+    def simpler(self) -> Iterator["Problem"]:
+        if sum(self.calls[:-1]) >= self.update_actor_freq and len(self.calls) > 2:
+            yield replace(self, calls=self.calls[:-1])
+        if not self.normalize:  # whose statistics need their rows
+            yield from self.with_defaults("rows")
+        yield from self.with_defaults("obs_dim", "act_dim", "max_action", "horizon", "capacity")
+        yield from self.with_defaults("tau", "alpha", "scale", "q_scale", "seed")
+        if self.gamma:  # a rule sets it to 0 to leave the target out
+            yield from self.with_defaults("gamma")
+
+    def size(self) -> float:
+        return self.rows * sum(self.calls) + len(repr(self)) / 20
+
+    def deepened(self, factor: int) -> Self:
+        """A long run gets longer, for faults that come late."""
+        return replace(self, calls=self.calls * factor) if sum(self.calls) > 20 else self
+
+    def spec(self, device: str = "cpu") -> LearnerSpec:
+        """Six unrelated networks: a target that equals its network would hide a mix-up."""
+        generator = np.random.default_rng([self.seed, 0])
+        weights = {name: self._network(name, generator) for name in NETWORKS}
+        return LearnerSpec(
+            weights=weights,
+            optimizer=self.optimizer,
+            learning_rate=self.learning_rate / max(self.scale, self.q_scale**2, 1),
+            max_action=self.max_action,
+            gamma=self.gamma,
+            tau=self.tau,
+            update_actor_freq=self.update_actor_freq,
+            horizon=self.horizon,
+            noise_std=self.noise * self.max_action,
+            noise_clip=self.clip * self.max_action,
+            alpha=self.alpha,
+            normalize=self.normalize,
+            seed=self.seed,
+            device=device,
+        )
+
+    def batch(self, call: int = 0) -> dict[str, Array]:
+        """Consecutive steps, about a third of which end an episode."""
+        generator = np.random.default_rng([self.seed, 1, call])
+        ending = generator.integers(8, size=self.rows)
+        terminated, truncated = np.isin(ending, (0, 2)), np.isin(ending, (1, 2))
+        obs, fresh = generator.normal(size=(2, self.rows, self.obs_dim))
+        follows = ~(terminated | truncated) & (np.arange(self.rows) < self.rows - 1)
+        obs_next = np.where(follows[:, None], np.roll(obs, -1, axis=0), fresh)
+        if self.normalize:
+            # Off centre, from spreads near the formula's 1e-3 to a column that is constant. The
+            # last is far from 0, and on a grid so that float32 still has its mean exactly.
+            spread = np.resize([3.0, 0.01, 0.0, 200.0, 1.0], self.obs_dim)
+            centre = np.resize([-5.0, 0.02, 0.5, 100.0, 200.0], self.obs_dim)
+            obs, obs_next = (
+                np.where(spread == 1, np.round(x * 16) / 16, x) * spread + centre
+                for x in (obs, obs_next)
+            )
+        act = generator.uniform(-self.max_action, self.max_action, (self.rows, self.act_dim))
+        rew = generator.normal(scale=1.5 * self.scale, size=self.rows)
+        return steps(obs, act, rew, terminated, truncated, obs_next)
+
+    def _network(self, name: str, generator: np.random.Generator) -> list[Array]:
+        network = blank_network(name, self.obs_dim, self.act_dim, self.hidden)
+        for weight, bias in zip(network[::2], network[1::2], strict=True):
+            weight[:] = generator.normal(size=weight.shape) / np.sqrt(weight.shape[1] + 1)
+            bias[:] = generator.normal(size=bias.shape) * 0.3
+        for part in network[-2:] if name.startswith("critic") else ():
+            part *= self.q_scale
+        return network
+
+    def __str__(self) -> str:
+        grouping = f" in calls of {self.calls}" if max(self.calls) > 1 else ""
+        told = [
+            TOLD[name].format(value) for name, value in self.departures().items() if name in TOLD
+        ]
+        story = f"{counted(sum(self.calls), 'update')}{grouping} on {counted(self.rows, 'row')}"
+        return ", ".join([f"{story}, with random weights and data", *told])
+
+
+@dataclass(frozen=True, repr=False)
+class Probe(Case):
+    """Networks that spell out each row's target action, projected on `direction`.
+
+    The target policy gives `action`. That, `noise` and `clip` are fractions of `max_action`.
+    With `per_call` above 1, a reading is the mean over the updates of one call.
+    """
+
+    noise: float = 0.2
+    clip: float = 0.5
+    action: float = 0.0
+    direction: tuple[float, ...] = (1.0,)
+    max_action: float = 1.0
+    rows: int = 64
+    updates: int = 2
+    seed: int = 0
+    per_call: int = 1
+
+    @property
+    def std(self) -> float:
+        """Of the unclipped noise along `direction`."""
+        return self.noise * float(np.linalg.norm(self.direction))
+
+    @property
+    def reach(self) -> float:
+        """How far the clipped noise can go along `direction`."""
+        return self.clip * float(np.abs(self.direction).sum())
+
+    @property
+    def unclipped(self) -> bool:
+        """Whether the clip is too far out to bite."""
+        return self.clip >= 8 * self.noise
+
+    def size(self) -> float:
+        return self.rows * self.updates * len(self.direction)
+
+    def deepened(self, factor: int) -> Self:
+        return replace(self, updates=self.updates * factor)
+
+    def __str__(self) -> str:
+        weighted = [(f"a[{i}]", weight) for i, weight in enumerate(self.direction) if weight]
+        reading = " + ".join(a if weight == 1 else f"{weight:g}×{a}" for a, weight in weighted)
+        return (
+            f"{self.updates} calls of {counted(self.per_call, 'update')} on {self.rows} rows, with "
+            f"critics whose steps give away {reading} of each noisy target action a; in units of "
+            f"max_action = {self.max_action:g}, the noise is {self.noise:g}, its clip "
+            f"{self.clip:g} and the target policy's action {self.action:g}"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Treadmill(Case):
+    """One state that pays `reward` at every step, and leads back to itself."""
+
+    reward: float = 1.0
+    gamma: float = 0.9
+    end: Literal["terminated", "truncated"] | None = None
+    updates: int = 120
+
+    def __str__(self) -> str:
+        steps = f"every step {self.end}" if self.end else "for ever"
+        return f"reward {self.reward}, {steps}, gamma {self.gamma}, {self.updates} updates"
+
+
+def blank_network(name: str, obs_dim: int, act_dim: int, hidden: int) -> list[Array]:
+    """The weights of a policy or a critic, all zero."""
+    inputs, outputs = (obs_dim, act_dim) if name.startswith("policy") else (obs_dim + act_dim, 1)
+    layers = [(hidden, inputs), (hidden, hidden), (outputs, hidden)]
+    return [np.zeros(shape, np.float32) for layer in layers for shape in (layer, layer[:1])]
+
+
+def steps(
+    obs: Array, act: Array, rew: Any, terminated: Any, truncated: Any, obs_next: Array
+) -> dict[str, Array]:
+    """Rows in float32, as stock networks need. A single reward or flag serves for all rows."""
+    return {
+        "obs": obs.astype(np.float32),
+        "act": act.astype(np.float32),
+        "rew": np.full(len(obs), rew, np.float32),
+        "terminated": np.full(len(obs), terminated),
+        "truncated": np.full(len(obs), truncated),
+        "obs_next": obs_next.astype(np.float32),
+    }

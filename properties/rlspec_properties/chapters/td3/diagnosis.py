@@ -1,0 +1,134 @@
+"""Finding the departures under which the model gives what a learner gave."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import combinations, islice
+from typing import TypeAlias
+
+import numpy as np
+
+from rlspec_properties.chapters.td3.departures import VARIANTS, Departure, sentence
+from rlspec_properties.chapters.td3.model import Model
+from rlspec_properties.chapters.td3.protocol import LearnerSpec, Weights
+from rlspec_properties.core.verdicts import Unsupported, Violation
+
+TOLERANCE = 1e-5
+ILL_CONDITIONED = "too near a ReLU's kink, or to Q = 0, for float32 to be judged"
+PARTS = tuple(f"layer {layer} {part}" for layer in (1, 2, 3) for part in ("weight", "bias"))
+UNEXPLAINED = "no known mistake"
+
+# For a model: after which update, what it predicts, and what the learner had.
+Comparisons = Callable[[Model], Iterable[tuple[int, Weights, Weights]]]
+Departures: TypeAlias = tuple[Departure, ...]
+
+
+@dataclass
+class Memory:
+    """What the inputs so far have shown of one stage.
+
+    A small input fits many explanations, so one that fitted before is preferred. The sweep comes
+    first and starts with a rich input, which makes the explanation the same on every seed.
+    """
+
+    variants: Departures = ()
+    witness: "Evidence | None" = None  # the first input that matched
+    explanations: list[Departures] = field(default_factory=list)
+    baffled: bool = False
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a learner did in some stage of its updates."""
+
+    topic: str
+    spec: LearnerSpec
+    cloning: bool
+    compare: Comparisons
+    memories: dict[tuple[str, Departures], Memory]
+
+    def expect_match(self, suspects: Departures) -> list[str]:
+        """Return the fewest variants among `suspects` under which the model matches.
+
+        If there are none, raise. The error names the mistakes among `suspects` that would match.
+        """
+        memory = self.memories.setdefault((self.topic, suspects), Memory())
+        variants = [departure for departure in suspects if departure in VARIANTS]
+        # Once it has failed, a search through all variants is not worth its time.
+        most = 16 if memory.explanations or memory.baffled else None
+        doubtful = False
+        for chosen in dict.fromkeys([memory.variants, *islice(_subsets(variants), most)]):
+            mismatch, unsure = self._mismatch(chosen)
+            if mismatch is None and (chosen == memory.variants or _fits(memory.witness, chosen)):
+                memory.variants, memory.witness = chosen, memory.witness or self
+                return [departure.value for departure in chosen]
+            doubtful |= unsure
+        violation = self._mismatch(memory.variants)[0]
+        if doubtful or violation is None:
+            raise Unsupported(ILL_CONDITIONED)
+        mistakes = [departure for departure in suspects if departure not in VARIANTS]
+        explanation = self._explain(memory, variants, mistakes)
+        named = [departure.value for departure in explanation if departure in mistakes]
+        violation.kind = f"{self.topic}: {' and '.join(named) or UNEXPLAINED}"
+        if not explanation:
+            raise violation.remark("No known variant or mistake explains it.")
+        raise violation.remark(f"It {sentence(departure.value for departure in explanation)}.")
+
+    def _explain(
+        self, memory: Memory, variants: list[Departure], mistakes: list[Departure]
+    ) -> Departures:
+        for known in memory.explanations:
+            mismatch, unsure = self._mismatch(known)
+            if mismatch is None:
+                return known
+            if unsure:
+                raise Unsupported(ILL_CONDITIONED)
+        for wrong in () if memory.baffled else _subsets(mistakes, 2 if len(mistakes) < 20 else 1):
+            for chosen in _subsets(variants, 2) if wrong else ():
+                if self._mismatch(chosen + wrong)[0] is None:
+                    memory.explanations.append(chosen + wrong)
+                    return chosen + wrong
+        memory.baffled = True
+        return ()
+
+    def _mismatch(self, departures: Departures) -> tuple[Violation | None, bool]:
+        """The first difference from the model, and whether float32 could fairly have made it."""
+        model = Model(self.spec, self.cloning, departures)
+        with np.errstate(all="ignore"):
+            differences = (difference(*each) for each in self.compare(model))
+            return next(filter(None, differences), None), model.ill_conditioned
+
+
+def _fits(evidence: Evidence | None, variants: Departures) -> bool:
+    """A variant holds on every input. What departs on some alone is a fault."""
+    mismatch, unsure = evidence._mismatch(variants) if evidence else (None, False)
+    return mismatch is None or unsure
+
+
+def difference(
+    update: int, expected: Weights, actual: Weights, slack: Weights | None = None
+) -> Violation | None:
+    """The first weight that is off by more than its `slack` and the tolerance, relative above 1."""
+    for name, network in expected.items():
+        for part, (wanted, got) in enumerate(zip(network, actual[name], strict=True)):
+            error = np.abs(got - wanted)
+            if error.max() <= TOLERANCE:
+                continue
+            error = (error - slack[name][part] if slack else error) / np.maximum(1, np.abs(wanted))
+            if not error.max() <= TOLERANCE:
+                at = np.unravel_index(error.argmax(), error.shape)
+                when = f"after update {update}" if update else "before any update"
+                what = f"{name} is off {when}, at {PARTS[part]}{[int(i) for i in at]}"
+                return Violation(what, f"{wanted[at]:.7g}", f"{got[at]:.7g}", f"wrong {name}")
+    return None
+
+
+def expect_weights(
+    update: int, expected: Weights, actual: Weights, slack: Weights | None = None
+) -> None:
+    if mismatch := difference(update, expected, actual, slack):
+        raise mismatch
+
+
+def _subsets(items: list[Departure], largest: int | None = None) -> Iterator[Departures]:
+    for size in range((largest or len(items)) + 1):
+        yield from combinations(items, size)

@@ -1,0 +1,123 @@
+"""The noise on TD3's target action. All sizes here are fractions of `max_action`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rlspec_properties.chapters.td3.cases import Probe
+from rlspec_properties.chapters.td3.departures import Departure
+from rlspec_properties.chapters.td3.driver import LearnerDriver
+from rlspec_properties.chapters.td3.probe import PRECISION, read_target_actions
+from rlspec_properties.chapters.td3.strategies import noise_probes, noise_sweep
+from rlspec_properties.core.arrays import Array
+from rlspec_properties.core.chance import expect_counts, expect_spread, normal_below
+from rlspec_properties.core.results import Level
+from rlspec_properties.core.rule import Inputs, rule
+from rlspec_properties.core.verdicts import Hidden, Variant, Violation
+
+# One fault can fail any of the statistical tests, depending on the seed, so they share a kind.
+MISDRAWN = "wrong noise: its distribution"
+
+
+@rule("td3.noise", Level.MUST, Inputs(noise_probes(), noise_sweep(), share=0.2))
+def noise(subject: LearnerDriver, probe: Probe) -> None:
+    """The noise on the target action is normal with mean 0 and the set spread, cut off at the set
+    clip on both sides, and independent across rows, action dimensions and updates. Taking a clip
+    of 0 for no clip is a variant. A sound learner fails this less than once in a million runs.
+
+    Source: Fujimoto et al., arXiv:1802.09477, section 5.3.
+    """
+    draws = read_target_actions(subject, probe) - probe.action * sum(probe.direction)
+    if probe.per_call > 1:
+        _expect_fresh_within_a_call(draws, probe)
+    elif probe.clip == 0:
+        _expect_absent_or_free(draws, probe)
+    else:
+        _expect_clipped(draws, probe)
+        _expect_normal(draws, probe)
+        _expect_independent(draws, probe)
+
+
+def _expect_fresh_within_a_call(draws: Array, probe: Probe) -> None:
+    """The critic drifts within a call, but alike for all rows."""
+    gaps = (draws[:, ::2] - draws[:, 1::2]) * np.sqrt(probe.per_call / 2)
+    what = "the noise is too large, too small, or shared by the updates of one call"
+    expect_spread(what, gaps, probe.noise, MISDRAWN)
+
+
+def _expect_absent_or_free(draws: Array, probe: Probe) -> None:
+    if not np.abs(draws).max() <= PRECISION:
+        what = "with a clip of 0 the noise is neither absent nor unclipped"
+        expect_spread(what, draws, probe.noise, MISDRAWN)
+        raise Variant(Departure.ZERO_CLIP_IS_NONE.value)
+
+
+def _expect_clipped(draws: Array, probe: Probe) -> None:
+    largest = float(np.abs(draws).max())
+    if not largest <= probe.reach + PRECISION:
+        wanted, kind = f"at most {probe.reach:g}", "wrong noise: past its clip"
+        raise Violation("the noise exceeds its clip", wanted, f"{largest:.3f}", kind)
+
+
+def _expect_normal(draws: Array, probe: Probe) -> None:
+    if probe.unclipped:
+        shared = sum(map(bool, probe.direction)) > 1
+        hint = " (as when dimensions are not independent)" if shared else ""
+        expect_spread(f"the noise has the wrong spread{hint}", draws, probe.std, MISDRAWN)
+    inside = probe.reach - 2 * PRECISION
+    steps = probe.std * np.arange(-2.5, 3, 0.5)
+    marks = [mark for mark in (*steps, -inside, inside) if abs(mark) <= inside]
+    below = [(draws < mark).sum() for mark in marks]
+    chances = [normal_below(mark, probe.std) for mark in marks]
+    what = "the noise is not normal: it was below {:.3g} too often, or too seldom"
+    expect_counts(lambda i: what.format(marks[i]), below, draws.size, chances, MISDRAWN)
+
+
+def _expect_independent(draws: Array, probe: Probe) -> None:
+    chance = 1 - normal_below(2 * PRECISION, probe.std)
+    for name, along in (("updates", draws), ("rows", draws.T)):
+        what = f"the noise is not independent across {name}"
+        if probe.unclipped:
+            sums = along.sum(axis=0) / np.sqrt(len(along))
+            expect_spread(f"{what}: its sums over them are off", sums, probe.std, MISDRAWN)
+        raised = (along > 2 * PRECISION).sum(axis=0)
+        told = f"{what}: over them, it was positive too often or too seldom"
+        expect_counts(told.format, raised, len(along), chance, MISDRAWN)
+        # Whether two fair signs agree is itself a fair coin, independent of the others at its lag.
+        for lag in (1, 2, 3, 4, 8, 16, 32, 64, 128, 256):
+            agree = (along[lag:] > 0) == (along[:-lag] > 0)
+            told = f"{what}: {name} {lag} apart had the same sign too often, or too seldom"
+            expect_counts(told.format, agree.sum(), agree.size, 0.5, MISDRAWN)
+
+
+@rule(
+    "td3.target-clamp",
+    Level.MUST,
+    Inputs(
+        sweep=[
+            Probe(noise=1.0, action=0.8),
+            Probe(noise=1.0, action=0.8, max_action=2.0, direction=(0.0, 1.0)),
+            Probe(noise=1.0, action=0.8, max_action=0.5, direction=(1.0, 0.0, 0.0)),
+            Probe(noise=0.2, clip=0.1, action=0.95, max_action=3.0),
+        ],
+    ),
+)
+def target_clamp(subject: LearnerDriver, probe: Probe) -> None:
+    """The noisy target action is clamped to ±`max_action`: it reaches each bound and passes
+    neither. Leaving it unclamped on both sides is a variant.
+
+    Source: the authors' code for arXiv:1802.09477.
+    """
+    reach = []
+    for sign in (1, -1):
+        actions = sign * read_target_actions(subject, replace(probe, action=sign * probe.action))
+        farthest = probe.action - actions.min()
+        if not abs(farthest - probe.clip) <= PRECISION:
+            what, kind = "the noise does not end at its clip", "wrong noise: past its clip"
+            raise Hidden(Violation(what, f"{probe.clip:g}", f"{farthest:.3f}", kind))
+        reach.append(float(actions.max()))
+    if np.allclose(reach, probe.action + probe.clip, rtol=0, atol=PRECISION):
+        raise Variant(Departure.NO_CLAMP.value)
+    if not np.allclose(reach, 1, rtol=0, atol=PRECISION):
+        got = f"from {-reach[1] * probe.max_action:.3f} to {reach[0] * probe.max_action:.3f}"
+        raise Violation("target actions have the wrong range", f"±{probe.max_action:g}", got)

@@ -1,0 +1,99 @@
+"""A learner's weights after every call, cut into evidence about each stage."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+
+from rlspec_properties.chapters.td3.departures import Departure
+from rlspec_properties.chapters.td3.diagnosis import (
+    Comparisons,
+    Departures,
+    Evidence,
+    Memory,
+    difference,
+)
+from rlspec_properties.chapters.td3.model import Model
+from rlspec_properties.chapters.td3.protocol import LearnerSpec, Weights
+from rlspec_properties.core.rows import Rows
+from rlspec_properties.core.verdicts import Unsupported
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of `update`. `number` counts the updates up to its end."""
+
+    number: int
+    rows: Rows
+    before: Weights
+    after: Weights
+
+    def moved(self, network: str) -> bool:
+        pairs = zip(self.before[network], self.after[network], strict=True)
+        return not all(np.array_equal(old, new) for old, new in pairs)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A learner's calls. Each stage is judged from the weights that the learner itself had."""
+
+    spec: LearnerSpec
+    cloning: bool
+    calls: list[Call]
+    memories: dict[tuple[str, Departures], Memory] = field(default_factory=dict)
+
+    def critics(self) -> Evidence:
+        def compare(model: Model) -> Iterator[tuple[int, Weights, Weights]]:
+            for call in self.calls:
+                model.ill_conditioned = False  # each call starts from the learner's own weights
+                yield call.number, model.critic_step(call.before, call.rows), call.after
+
+        return self._evidence("wrong critics", compare)
+
+    def actor(self) -> Evidence:
+        stepping = [call for call in self.calls if call.moved("policy")]
+        if not stepping:
+            raise Unsupported("the actor never moved")
+
+        def compare(model: Model) -> Iterator[tuple[int, Weights, Weights]]:
+            for call in stepping:
+                model.ill_conditioned = False
+                yield call.number, model.actor_step(call.before, call.after, call.rows), call.after
+
+        return self._evidence("wrong actor", compare)
+
+    def actor_steps(self) -> list[bool]:
+        """For each call, whether the actor stepped. A step with no gradient would not show."""
+        idle = [call for call in self.calls if not call.moved("policy")]
+        gradients = (), (Departure.UNSTEPPED_CRITIC,), (Departure.ACTOR_SMALLER_CRITIC,)
+        for call, variant in product(idle, gradients):
+            model = Model(self.spec, self.cloning, variant)
+            step = model.actor_step(call.before, call.after, call.rows)
+            if difference(call.number, step, call.before) is None:
+                raise Unsupported("the actor's gradient is too small to show a step")
+        return [call.moved("policy") for call in self.calls]
+
+    def targets(self) -> Evidence:
+        stepped = self.actor_steps()
+
+        def compare(model: Model) -> Iterator[tuple[int, Weights, Weights]]:
+            for call, moved in zip(self.calls, stepped, strict=True):
+                yield call.number, model.polyak_step(call.before, call.after, moved), call.after
+
+        return self._evidence("wrong target networks", compare)
+
+    def whole(self, grouping: Sequence[int]) -> Evidence:
+        """Let the model run free from the first weights."""
+
+        def compare(model: Model) -> Iterator[tuple[int, Weights, Weights]]:
+            weights = self.calls[0].before
+            for call, schedule in zip(self.calls, model.schedule(grouping), strict=True):
+                for actor_steps in schedule:
+                    weights = model.update(weights, call.rows, actor_steps)
+                yield call.number, weights, call.after
+
+        return self._evidence("wrong weights", compare)
+
+    def _evidence(self, topic: str, compare: Comparisons) -> Evidence:
+        return Evidence(topic, self.spec, self.cloning, compare, self.memories)

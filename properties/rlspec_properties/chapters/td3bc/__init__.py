@@ -1,0 +1,1 @@
+"""What TD3+BC adds to TD3."""

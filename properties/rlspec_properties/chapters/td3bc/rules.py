@@ -1,0 +1,98 @@
+"""What TD3+BC adds to TD3."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rlspec_properties.chapters.td3.cases import Problem
+from rlspec_properties.chapters.td3.departures import (
+    ACTOR_VARIANTS,
+    CRITIC_VARIANTS,
+    IN_ACTOR_STEP,
+    IN_NORMALIZATION,
+)
+from rlspec_properties.chapters.td3.driver import TD3BCDriver
+from rlspec_properties.chapters.td3.model import Model
+from rlspec_properties.chapters.td3.rules import NOISY
+from rlspec_properties.chapters.td3.strategies import problem_sweep, problems
+from rlspec_properties.chapters.td3.trace import Trace
+from rlspec_properties.core.arrays import show
+from rlspec_properties.core.results import Level
+from rlspec_properties.core.rule import Inputs, rule
+from rlspec_properties.core.verdicts import (
+    AdapterError,
+    NotOffered,
+    Violation,
+    report_variants,
+    unless_broken,
+)
+
+
+@rule("td3bc.actor-step", Level.MUST, replace(NOISY, share=0.5))
+def actor_step(subject: TD3BCDriver, problem: Problem) -> None:
+    """The actor steps on −λ·mean Q1(s, π(s)) + MSE(π(s), a), with the critic as it is after its own
+    step. λ = α / mean|Q1(s, π(s))| is held constant. Using the critic from before that step or the
+    smaller of both critics, and taking λ from Q at the data's actions, are variants.
+
+    Source: Fujimoto and Gu, arXiv:2106.06860, and their code; a fault of d3rlpy 0.91.
+    """
+    report_variants(subject.train(problem).actor().expect_match(IN_ACTOR_STEP))
+
+
+@rule(
+    "td3bc.normalization",
+    Level.MUST,
+    Inputs(
+        problems(normalize=True, rows=16), problem_sweep(normalize=True, obs_dim=5)[:3], share=0.2
+    ),
+)
+def normalization(subject: TD3BCDriver, problem: Problem) -> None:
+    """The networks see (s − mean) / (std + 1e-3), for s and s' and when acting alike. The mean and
+    the population's standard deviation are those of the dataset's s.
+
+    Source: Fujimoto and Gu, arXiv:2106.06860, and their code.
+    """
+    if not subject.adapter.normalizes:
+        raise NotOffered("leaves normalisation to the caller")
+
+    def expect_steps(trace: Trace) -> None:
+        trace.critics().expect_match(CRITIC_VARIANTS + IN_NORMALIZATION)
+        trace.actor().expect_match(ACTOR_VARIANTS + IN_NORMALIZATION)
+
+    spec, dataset = problem.spec(subject.device), problem.batch()
+    learner = subject.build(spec)
+    trace = subject.record(learner, spec, [dataset] * len(problem.calls), problem.calls)
+    with unless_broken(lambda: expect_steps(subject.train(replace(problem, normalize=False)))):
+        expect_steps(trace)
+    for count in (problem.rows, 1) if subject.offers("act") else ():
+        model, fresh = Model(spec, cloning=True), {"obs": problem.batch(1)["obs"][:count]}
+        wanted = model.action(trace.calls[-1].after["policy"], model.observe(fresh, "obs", dataset))
+        got = subject.call(learner.act, fresh["obs"].copy())
+        if np.shape(got) != wanted.shape:
+            raise AdapterError(f"act returned shape {np.shape(got)}, not {wanted.shape}")
+        if not np.allclose(got, wanted, rtol=0, atol=1e-5 * problem.max_action):
+            raise Violation("acting does not normalise as training did", show(wanted), show(got))
+
+
+@rule("td3bc.finite", Level.SHOULD, Inputs(problems(), share=0.1))
+def finite(subject: TD3BCDriver, problem: Problem) -> None:
+    """With rewards and critics that are 0 everywhere, where λ divides by 0, all weights stay
+    finite.
+
+    Source: this specification. The authors' code gives NaN here.
+    """
+    spec, rows = problem.spec(subject.device), problem.batch()
+    rows["rew"][:] = 0
+    for name, network in spec.weights.items():
+        if name.startswith("critic"):
+            network[-2][:] = network[-1][:] = 0
+    (call,) = subject.record(subject.build(spec), spec, [rows], [sum(problem.calls)]).calls
+    spoilt = [
+        name for name, net in call.after.items() if not all(np.isfinite(w).all() for w in net)
+    ]
+    if spoilt:
+        raise Violation(
+            "a Q of zero spoilt the weights",
+            "finite weights",
+            f"NaN or infinity in {', '.join(spoilt)}",
+        )

@@ -1,0 +1,1 @@
+"""Buffers for several environments."""

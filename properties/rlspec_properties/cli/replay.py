@@ -1,0 +1,33 @@
+"""What a repro script does."""
+
+from rlspec_properties.core.case import Case
+from rlspec_properties.core.results import Outcome, Result
+from rlspec_properties.core.verdicts import CannotStart, nearest
+from rlspec_properties.runner.settings import Settings
+
+
+def replay(target: str, subject: str, rule: str, case: Case, device: str) -> int:
+    from rlspec_properties.runner.terminal import say
+
+    try:
+        result = _try(target, subject, rule, case, Settings(device))
+    except CannotStart as error:
+        say(f"rlspec: {error}")
+        return 2
+    say(f"{result.outcome}: {rule} on {subject}\n{result.message}".strip())
+    return {Outcome.PASS: 0, Outcome.UNSUPPORTED: 2}.get(result.outcome, 1)
+
+
+def _try(target: str, subject: str, rule: str, case: Case, settings: Settings) -> Result:
+    from rlspec_properties.runner.harness import Harness
+    from rlspec_properties.runner.planning import Check
+    from rlspec_properties.runner.premises import settle
+
+    with Harness(target, settings) as harness:
+        bindings = harness.loaded.bindings
+        if subject not in bindings:
+            raise CannotStart(f"there is no {subject!r}: {nearest(subject, list(bindings))}")
+        if rule not in bindings[subject]:
+            raise CannotStart(f"no rule {rule!r} binds it: {nearest(rule, bindings[subject])}")
+        (result,) = settle(list(harness.run([Check(subject, rule, case)])))
+    return result

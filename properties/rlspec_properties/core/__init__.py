@@ -1,0 +1,1 @@
+"""What every chapter is made of: rules, cases, drivers, verdicts and statistics."""

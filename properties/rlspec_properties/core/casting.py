@@ -1,0 +1,46 @@
+"""Exact comparison of numbers, also across a cast."""
+
+from typing import Any
+
+import numpy as np
+
+from rlspec_properties.core.arrays import Array
+
+
+def identical(expected: Array, actual: Array) -> Array:
+    """Equality by element, where NaN equals NaN and −0.0 differs from 0.0."""
+    if expected.dtype.kind == "c" or actual.dtype.kind == "c":
+        return identical(expected.real, actual.real) & identical(expected.imag, actual.imag)
+    same = expected == actual
+    if expected.dtype.kind == "f" and actual.dtype.kind == "f":
+        same &= np.signbit(expected) == np.signbit(actual)
+        same |= np.isnan(expected) & np.isnan(actual)
+    return np.asarray(same)
+
+
+def cast(values: Array, dtype: str | np.dtype[Any]) -> Array:
+    with np.errstate(all="ignore"):
+        return values.astype(dtype)
+
+
+def fair_cast(values: Array, dtype: str, actual: Array) -> Array:
+    """By element, whether `actual` is a right cast of `values`. bfloat16 comes as float32."""
+    if dtype == "bfloat16":  # numpy has none, so allow its rounding error and its overflow
+        wanted = cast(values, "float32").astype(np.float64)
+        close = np.isclose(actual, wanted, rtol=2.0**-8, atol=1e-38, equal_nan=True)
+        return np.asarray(close | ((np.abs(wanted) > 3.38e38) & np.isinf(actual)))
+    fair = identical(cast(values, dtype), actual)
+    if dtype == "float16":  # numpy rounds once, and torch twice
+        return fair | identical(cast(cast(values, "float32"), dtype), actual)
+    if values.dtype.kind == "f" and np.dtype(dtype).kind in "iu":  # undefined out of range
+        wide, limits = values.astype(np.float64), np.iinfo(dtype)
+        return np.asarray(fair | ~((wide >= limits.min) & (wide < limits.max)))
+    return fair
+
+
+def exactly_equal(expected: Array, actual: Array) -> Array:
+    """Equality by element. numpy alone would compare a large integer with a float inexactly."""
+    same = (expected == actual) | ((expected != expected) & (actual != actual))
+    if expected.dtype.kind in "iu" and actual.dtype.kind == "f":
+        same &= cast(actual, expected.dtype) == expected
+    return np.asarray(same)

@@ -1,0 +1,148 @@
+"""The rules' side of a protocol: call an adapter, check its answer's form, and place blame."""
+
+import random
+import sys
+from asyncio import CancelledError
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from traceback import walk_tb
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+
+from rlspec_properties.core import transcript
+from rlspec_properties.core.case import Case
+from rlspec_properties.core.verdicts import (
+    AdapterError,
+    AdapterRaised,
+    LibraryRaised,
+    NotOffered,
+    Unsupported,
+    Violation,
+)
+
+A = TypeVar("A")
+T = TypeVar("T")
+D = TypeVar("D", bound="type[Driver[Any]]")
+
+# A frame in these is on the side of whoever called it.
+NEUTRAL = {"numpy", "torch", "gymnasium", *sys.stdlib_module_names}
+
+
+class Driver(Generic[A]):
+    """One adapter class on one device, for one check."""
+
+    protocol: ClassVar[type]
+
+    def __init__(self, adapter: type[A], device: str) -> None:
+        self.adapter = adapter
+        self.device = device
+        self.overlooked: list[Violation] = []
+        """Failures that a rule stepped over. They count as those of a premise do."""
+
+    @classmethod
+    def drives(cls, adapter: type) -> bool:
+        return issubclass(adapter, cls.protocol)
+
+    @classmethod
+    def lacking(cls, adapter: type) -> list[str]:
+        """The methods that the adapter still needs, besides abstract ones."""
+        return []
+
+    def warm_up(self) -> None:
+        """Do slow imports, which must not count towards the first input's time."""
+
+    def fit(self, case: Case) -> Case:
+        """The nearest case within what the adapter declares."""
+        return case
+
+    def declarations(self, refusal: bool) -> Iterable[tuple[str, Mapping[str, object]]]:
+        """Declarations that might explain a failure, each as it is typed and as attributes.
+
+        One that only narrows the inputs can explain a `refusal`, and never wrong data.
+        """
+        return ()
+
+    def offers(self, operation: str) -> bool:
+        return getattr(self.adapter, operation) is not getattr(self.protocol, operation)
+
+    def offered(self, *operations: str) -> list[str]:
+        """Those of `operations` that the adapter has. With none, the rule does not bind it."""
+        found = [operation for operation in operations if self.offers(operation)]
+        if not found:
+            raise NotOffered(f"offers no {' or '.join(operations)}")
+        return found
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call into the adapter, and note the call for the message of a failure."""
+        if not transcript.is_recording():
+            return self.call_quietly(function, *arguments)
+        spelt = transcript.spell_call(function.__name__.strip("_"), arguments)
+        if not isinstance(function, type):
+            transcript.say(getattr(function, "__self__", function), spelt)
+            return self.call_quietly(function, *arguments)
+        transcript.say(object(), spelt)  # it stands alone if building fails
+        built: T = self.call_quietly(function, *arguments)
+        transcript.say(built, spelt)
+        return built
+
+    def call_quietly(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call into the adapter. An exception is the fault of the side on which it arose."""
+        try:
+            return function(*arguments)
+        except (Unsupported, AdapterError):
+            raise
+        except (Exception, SystemExit, CancelledError) as error:
+            name = "building" if isinstance(function, type) else function.__name__
+            in_library, place = _origin(error, self.adapter)
+            raised = f"{type(error).__name__}: {_abridged(error)} ({place})"
+            if in_library:
+                kind = f"{name} raised {type(error).__name__}"
+                raise LibraryRaised(f"{name} raised", "no error", raised, kind) from error
+            raise AdapterRaised(f"the adapter's own code raised in {name}: {raised}") from error
+
+    def seed_globals(self, seed: int) -> None:
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if self.device.startswith("cuda"):
+            torch.cuda.manual_seed_all(seed)
+
+
+DRIVERS: list[type[Driver[Any]]] = []
+
+
+def driver(cls: D) -> D:
+    """Register a driver for the adapters that it `drives`. It displaces its own base classes."""
+    DRIVERS.append(cls)
+    return cls
+
+
+def drivers_of(adapter: type) -> list[type[Driver[Any]]]:
+    able = [each for each in DRIVERS if each.drives(adapter)]
+    return [each for each in able if not any(each in other.__mro__[1:] for other in able)]
+
+
+def _origin(error: BaseException, adapter: type) -> tuple[bool, str]:
+    """Whether the library or the adapter was the last to run before `error`, and where."""
+    own = [(base.__module__, f"{base.__qualname__}.") for base in adapter.__mro__]
+    in_library, place = False, ""
+    for frame, line in walk_tb(error.__traceback__):
+        module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
+        package = module.partition(".")[0]
+        if package in NEUTRAL or module == "rlspec_properties.core.sim":
+            continue
+        place = f"{Path(frame.f_code.co_filename).name}:{line}"
+        if package == "rlspec_properties" or any(
+            module == m and name.startswith(q) for m, q in own
+        ):
+            in_library = False
+        elif all(module != m for m, _ in own) or "." in name.rpartition(".<locals>.")[2]:
+            in_library = True  # another module, or a method of another class beside the adapter
+    return in_library, place
+
+
+def _abridged(error: BaseException) -> str:
+    text = " ".join(str(error).split())
+    return text if len(text) <= 200 else f"{text[:200]}..."

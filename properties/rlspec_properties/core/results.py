@@ -1,0 +1,105 @@
+"""What a check concludes."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Level(StrEnum):
+    MUST = "must"  # a broken promise, or silently wrong data
+    SHOULD = "should"  # robustness that a sound library may lack
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    VARIANT = "variant"
+    KNOWN = "known"
+    UNSUPPORTED = "unsupported"
+    ERROR = "error"
+
+
+class Origin(StrEnum):
+    RULE = "rule"
+    PREMISE = "premise"  # seen in what the rule builds on
+    CRASH = "crash"  # the process died, or hung
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One kind of failure, on the smallest input that was found for it."""
+
+    kind: str
+    message: str
+    repro: str | None = None
+    origin: Origin = Origin.RULE
+    known: str | None = None  # the reason that a known file gives
+
+    @property
+    def topic(self) -> str:
+        return self.kind.partition(": ")[0]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one rule found in one subject. The outcome and the message follow from the rest."""
+
+    subject: str
+    rule: str
+    level: Level
+    judged: int = 0
+    skipped: int = 0
+    remark: str = ""  # why inputs were skipped
+    failures: tuple[Failure, ...] = ()
+    hidden: tuple[Failure, ...] = ()  # seen in a premise, and another rule's to report
+    variants: tuple[Failure, ...] = ()  # the kind of each is its name
+    error: Failure | None = None  # the adapter's fault, which ended the check
+    repeatable: bool = True  # if not, the defect is a race, and a pass does not show it mended
+    stale: bool = False  # listed as a known failure, and yet it passed
+    notice: str = ""  # about its entry in the known file
+
+    @property
+    def outcome(self) -> Outcome:
+        if any(failure.known is None for failure in self.failures):
+            return Outcome.FAIL
+        if self.error:
+            return Outcome.ERROR
+        if any(variant.known is None for variant in self.variants):
+            return Outcome.VARIANT
+        if self.failures or self.variants:
+            return Outcome.KNOWN
+        return Outcome.PASS if self.judged else Outcome.UNSUPPORTED
+
+    @property
+    def thin(self) -> bool:
+        """Whether it passed on next to none of its inputs."""
+        return self.outcome is Outcome.PASS and 4 * self.judged <= self.skipped
+
+    @property
+    def findings(self) -> list[Failure]:
+        """What the outcome rests on: all that is new, or else all that is known."""
+        found = [*self.failures, *filter(None, [self.error]), *self.variants]
+        return [each for each in found if each.known is None] or found
+
+    @property
+    def message(self) -> str:
+        if self.findings:
+            return "\n\n".join(
+                "\n".join(filter(None, (each.known, each.message))) for each in self.findings
+            )
+        if self.thin and not self.stale:
+            return f"only {self.judged} of {self.judged + self.skipped} were judged: {self.remark}"
+        return self.remark if self.outcome is Outcome.UNSUPPORTED else self.notice
+
+    @property
+    def repro(self) -> str | None:
+        return next((each.repro for each in self.findings), None)
+
+    def is_grave(self, failure: Failure) -> bool:
+        """A premise and a crash are no matter of robustness, whatever the rule's level."""
+        return self.level is Level.MUST or failure.origin is not Origin.RULE
+
+    def fails_the_run(self, strict: bool) -> bool:
+        new = [failure for failure in self.failures if failure.known is None]
+        if self.stale or self.error or any(map(self.is_grave, new)):
+            return True
+        return strict and self.outcome in (Outcome.FAIL, Outcome.VARIANT)

@@ -1,0 +1,78 @@
+"""Rows as nested dicts of arrays."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rlspec_properties.core.arrays import lay_out_array
+
+Row: TypeAlias = Mapping[str, Any]
+"""One step: `obs`, `act`, `rew`, `terminated`, `truncated` and `obs_next`, as numpy values."""
+
+Rows: TypeAlias = Mapping[str, Any]
+"""The same keys with a leading axis of rows. A read may add `index`, for `get` to take."""
+
+SCRIBBLE = 113  # fits every dtype of numbers
+
+
+def flatten(rows: Rows, prefix: str = "") -> dict[str, Any]:
+    """The leaves by dotted path."""
+    flat = {}
+    for key, value in rows.items():
+        if not isinstance(value, np.ndarray) and isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def select(rows: Rows, index: Any) -> dict[str, Any]:
+    """A copy of one row, of several, or with `...` of everything."""
+    picked = {}
+    for key, value in rows.items():
+        if isinstance(value, (np.ndarray, np.generic)) or not isinstance(value, Mapping):
+            leaf = np.asarray(value)[index]
+            picked[key] = leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+        else:
+            picked[key] = select(value, index)
+    return picked
+
+
+def joined(parts: Sequence[Rows]) -> dict[str, Any]:
+    """The rows of several reads, one after another."""
+    return {
+        key: (joined if isinstance(first, Mapping) else np.concatenate)([p[key] for p in parts])
+        for key, first in parts[0].items()
+    }
+
+
+def on_host(node: Any) -> Any:
+    """The same tree, with an array for each tensor."""
+    if isinstance(node, np.ndarray):
+        return node
+    if isinstance(node, Mapping):
+        return {key: on_host(child) for key, child in node.items()}
+    return node.numpy(force=True) if is_tensor(node) else node
+
+
+def laid_out(node: Any, layout: str) -> Any:
+    if isinstance(node, Mapping):
+        return {key: laid_out(child, layout) for key, child in node.items()}
+    return lay_out_array(node, layout) if isinstance(node, np.ndarray) else node
+
+
+def scribble(rows: Rows) -> None:
+    """Overwrite every array and tensor that can be written, in its own memory."""
+    # Not a toggle: two leaves may share their memory.
+    for leaf in flatten(rows).values():
+        if is_tensor(leaf):
+            leaf.detach().fill_(SCRIBBLE)
+        elif isinstance(leaf, np.ndarray) and leaf.flags.writeable and leaf.dtype.kind in "biufc":
+            leaf[...] = SCRIBBLE
+
+
+def is_tensor(value: object) -> bool:
+    """Without importing torch, which the protocols must not load."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)

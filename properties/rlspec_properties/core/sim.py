@@ -1,0 +1,203 @@
+"""`sim`: a second device for CPU-only torch, which holds real values and is as strict as a GPU.
+
+Importing this module claims torch's one spare backend for the whole process, and must come before
+any `backward()`. All of rlspec's use of experimental torch API is here.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.utils import _python_dispatch, backend_registration
+
+aten: Any = torch.ops.aten
+CPU = torch.device("cpu")
+
+counts: Counter[str] = Counter()
+"""How often data went "to device" or "to host", and how often a single value was "read"."""
+
+
+class Refusal(Exception):
+    """An error that a GPU raises too, unlike one that comes from a gap in the simulation."""
+
+
+class MixedDevices(RuntimeError, Refusal):
+    pass
+
+
+class NotOnHost(TypeError, Refusal):
+    pass
+
+
+class SimTensor(Tensor):
+    """Has the metadata of a tensor on `sim`. Its values are in `host`, a CPU tensor."""
+
+    host: Tensor
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(cls, host: Tensor) -> Self:
+        if host.layout != torch.strided:
+            raise NotImplementedError("the simulated device holds dense tensors alone")
+        tensor = Tensor._make_wrapper_subclass(
+            cls,
+            host.shape,
+            strides=host.stride(),
+            storage_offset=host.storage_offset(),
+            dtype=host.dtype,
+            device=torch.device("sim", 0),
+        )
+        tensor.host = host
+        return tensor
+
+    def __init__(self, host: Tensor) -> None:
+        pass
+
+    @property
+    def data(self) -> Tensor:
+        return SimTensor(self.host)
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        """torch would take over the metadata of `value`, and leave the values as they were."""
+        if not isinstance(value, SimTensor):
+            raise NotImplementedError("a tensor cannot leave the simulated device in place")
+        vars(torch._C.TensorBase)["data"].__set__(self, value)
+        self.host = value.host
+
+    def numpy(self, *, force: bool = False) -> Any:
+        if not force:
+            raise NotOnHost(
+                "can't convert sim:0 device type tensor to numpy. Use Tensor.cpu() first."
+            )
+        return self.detach().cpu().numpy(force=True)
+
+    def tolist(self) -> Any:
+        return self.cpu().tolist()
+
+    def data_ptr(self) -> int:
+        return self.host.data_ptr()
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"{self.host!r} on sim:0"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if not self.is_leaf:
+            raise MixedDevices("Only Tensors created explicitly by the user support deepcopy")
+        copy = self.detach().clone().requires_grad_(self.requires_grad)
+        return (
+            torch.nn.Parameter(copy, self.requires_grad)
+            if isinstance(self, torch.nn.Parameter)
+            else copy
+        )
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Saved as a CPU tensor, like one from a GPU that is loaded with `map_location`."""
+        return self.detach().cpu().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return _dispatch(operator, *args, **(kwargs or {}))
+
+
+def is_refusal(error: BaseException) -> bool:
+    return any(isinstance(link, Refusal) for link in _chain(error))
+
+
+def self_test() -> None:
+    """Raise unless this torch runs a backward pass on the device, and gets it right."""
+    weight = torch.ones(2).to("sim").requires_grad_()
+    torch.autograd.backward((weight * weight).sum())
+    if weight.grad is None or weight.grad.tolist() != [2, 2]:
+        raise RuntimeError("a gradient on the simulated device is wrong")
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _dispatch(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Run an operator on the hosts of its arguments, if a GPU would have accepted them."""
+    tensors: list[Tensor] = []
+
+    def to_host(tensor: Tensor) -> Tensor:
+        tensors.append(tensor)
+        return tensor.host if isinstance(tensor, SimTensor) else tensor
+
+    host_args = _map_tensors(to_host, args)
+    host_kwargs = {name: _map_tensors(to_host, value) for name, value in kwargs.items()}
+    destination = args[0].device if operator is aten.copy_.default else kwargs.get("device")
+    stays = destination is None or destination.type == "sim"
+    if operator in (aten.copy_.default, aten._to_copy.default):
+        if isinstance(tensors[-1], SimTensor) != stays:
+            counts["to device" if stays else "to host"] += 1
+    elif not all(isinstance(tensor, SimTensor) for tensor in tensors):
+        _refuse_mixing(operator, args, tensors)
+    if operator is aten._local_scalar_dense.default:
+        counts["read"] += 1
+    if kwargs.get("generator") is not None:
+        raise MixedDevices("Expected a 'sim' device type for generator but found 'cpu'")
+    if "device" in kwargs:
+        host_kwargs["device"] = CPU
+
+    result = operator(*host_args, **host_kwargs)
+    if operator is aten.copy_.default:
+        return args[0]
+    if not stays or result is None:
+        return result
+    result = _map_tensors(SimTensor, result)
+    if operator.is_view or operator._schema.is_mutable:
+        return _python_dispatch.return_and_correct_aliasing(operator, args, kwargs, result)  # type: ignore[no-untyped-call]
+    return result
+
+
+def _map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return type(value)(_map_tensors(function, each) for each in value)
+    return function(value) if isinstance(value, Tensor) else value
+
+
+def _refuse_mixing(operator: Any, args: Any, tensors: list[Tensor]) -> None:
+    """A GPU takes a CPU tensor only as an index, or as a 0-d operand that is not written to."""
+    indexing = operator.overloadpacket in (
+        aten.index,
+        aten.index_put,
+        aten.index_put_,
+        aten._index_put_impl_,
+    )
+    indices = {id(index) for index in args[1]} if indexing else set()
+    for position, tensor in enumerate(tensors):
+        is_subject = position == 0 and (indexing or operator._schema.is_mutable)
+        allowed = not is_subject and (tensor.ndim == 0 or id(tensor) in indices)
+        if not isinstance(tensor, SimTensor) and not allowed:
+            raise MixedDevices(
+                f"Expected all tensors on the same device, but found sim:0 and cpu in {operator}"
+            )
+
+
+def _copy_from(source: Tensor, destination: SimTensor, non_blocking: bool = False) -> Tensor:
+    """The way in that `torch.tensor(..., device="sim")` takes, where Python dispatch is off."""
+    counts["to device"] += 1
+    destination.host.copy_(source.host if isinstance(source, SimTensor) else source)
+    return destination
+
+
+backend_registration._setup_privateuseone_for_python_backend("sim")
+vars(torch)["sim"].synchronize = lambda device=None: None
+# As on a GPU, moving a module must keep its parameter objects, which an optimiser may hold.
+torch.__future__.set_swap_module_params_on_conversion(True)
+_kernels: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+_kernels.impl("_copy_from", _copy_from, "PrivateUse1")
+for _factory in (
+    aten.empty.memory_format,
+    aten.empty_strided.default,
+    aten.arange.default,
+    aten.arange.start_step,
+):
+    _kernels.impl(_factory, partial(_dispatch, _factory), "PrivateUse1")

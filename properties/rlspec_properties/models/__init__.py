@@ -1,1 +1,0 @@
-"""The oracles: plain lists and float64 formulas that share no code with any subject."""

@@ -1,0 +1,1 @@
+"""Running rules: targets, workers, the search, known failures and the report."""

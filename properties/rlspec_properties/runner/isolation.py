@@ -1,0 +1,101 @@
+"""Keeping what one rule's subject does to its process from reaching the next rule."""
+
+import io
+import logging
+import os
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def isolated(device: str) -> Iterator[None]:
+    """Compute exactly, discard all output, and put global state back as it was found."""
+    with ExitStack() as stack:
+        stack.enter_context(silenced())
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(np.errstate(all="ignore"))
+        stack.enter_context(np.printoptions())
+        stack.enter_context(chdir(Path.cwd()))
+        stack.enter_context(mock.patch.dict(os.environ))
+        stack.callback(logging.disable, logging.root.manager.disable)
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        _keep_torch(stack, device)
+        _pin_precision(stack)
+        yield
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    with redirect_stdout(_Nowhere.stream(1)), redirect_stderr(_Nowhere.stream(2)):
+        yield
+
+
+class _Nowhere(io.RawIOBase):
+    """Takes any output, and outlives being closed: a library may wrap it, or keep it."""
+
+    descriptor = 1
+
+    @classmethod
+    def stream(cls, descriptor: int) -> io.TextIOWrapper:
+        sink = cls()
+        sink.descriptor = descriptor
+        buffer: Any = sink
+        return io.TextIOWrapper(buffer, "utf-8", "replace")
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        return len(data)
+
+    def fileno(self) -> int:
+        return self.descriptor
+
+    def close(self) -> None:
+        pass
+
+
+def _keep_torch(stack: ExitStack, device: str) -> None:
+    stack.callback(torch.set_rng_state, torch.get_rng_state())
+    stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+    stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+    stack.callback(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(1)  # the problems are tiny, and threads only contend
+    stack.callback(_set_default_device, torch.empty(0).device)  # torch 2.4 has a broken getter
+    stack.callback(torch.set_anomaly_enabled, torch.is_anomaly_enabled())
+    stack.callback(
+        torch._C._set_deterministic_algorithms,
+        torch.are_deterministic_algorithms_enabled(),
+        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    if device.startswith("cuda"):
+        stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+
+
+def _pin_precision(stack: ExitStack) -> None:
+    """TF32 and bfloat16 products keep three digits, where the rules compare five."""
+    backends: Any = torch.backends
+    if hasattr(backends, "fp32_precision"):  # a second set of switches, from torch 2.9
+        cudnn = backends.cudnn
+        for backend in (backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn):
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+    with suppress(RuntimeError):  # a getter raises if the two sets disagree
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+    with suppress(RuntimeError):
+        stack.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+    torch.set_float32_matmul_precision("highest")  # these set both
+    backends.cudnn.allow_tf32 = False
+
+
+def _set_default_device(device: torch.device) -> None:
+    # Naming the CPU would install a mode that slows every call of torch.
+    torch.set_default_device(None if device.type == "cpu" else device)

@@ -1,0 +1,142 @@
+"""Known failures: a TOML file of what is expected to fail, and why."""
+
+import tomllib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rlspec_properties.core.results import Failure, Origin, Outcome, Result
+from rlspec_properties.core.verdicts import CannotStart, nearest
+from rlspec_properties.runner.settings import DEVICE
+
+FORMAT = 1
+TEXTS = ("rule", "reason", "subject", "device")
+PINS = ("kinds", "variants")
+
+
+@dataclass(frozen=True)
+class Known:
+    """With `kinds` or `variants` it is pinned, and covers those alone."""
+
+    rule: str
+    reason: str
+    subject: str | None = None
+    device: str | None = None
+    kinds: tuple[str, ...] | None = None
+    variants: tuple[str, ...] | None = None
+
+    @property
+    def pinned(self) -> bool:
+        return self.kinds is not None or self.variants is not None
+
+    def is_about(self, subject: str, device: str) -> bool:
+        devices = (None, device, device.partition(":")[0])
+        return self.subject in (None, subject) and self.device in devices
+
+    def covers(self, failure: Failure) -> bool:
+        if self.pinned:
+            return failure.kind in (*(self.kinds or ()), *(self.variants or ()))
+        return failure.origin is not Origin.CRASH
+
+
+def read_known(
+    path: str | PathLike[str], rules: Collection[str], subjects: Collection[str]
+) -> list[Known]:
+    try:
+        document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CannotStart(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise CannotStart(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise CannotStart(f"{path} is not valid TOML: {error}") from error
+
+    for key in document.keys() - {"format", "known"}:
+        raise CannotStart(
+            f"{path} has an unknown key {key!r}: it takes format and [[known]] tables"
+        )
+    if document.get("format") != FORMAT:
+        found = f"format {document['format']!r}" if "format" in document else "no format"
+        raise CannotStart(
+            f"{path} has {found}: this rlspec reads files that start with format = {FORMAT}"
+        )
+    entries = document.get("known", [])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise CannotStart(f"{path}: start each entry with [[known]], in double brackets")
+    return [
+        _entry(entry, f"{path}, entry {n}", rules, subjects) for n, entry in enumerate(entries, 1)
+    ]
+
+
+def apply_known(result: Result, known: Sequence[Known], device: str) -> Result:
+    """What is listed becomes known, and a listed pass is stale. An adapter's error stays."""
+    entries = [e for e in known if e.rule == result.rule and e.is_about(result.subject, device)]
+    if not entries:
+        return result
+
+    def marked(failures: Sequence[Failure]) -> tuple[Failure, ...]:
+        return tuple(
+            replace(each, known=next((e.reason for e in entries if e.covers(each)), None))
+            for each in failures
+        )
+
+    result = replace(result, failures=marked(result.failures), variants=marked(result.variants))
+    if result.outcome is Outcome.PASS and not result.hidden and result.repeatable:
+        wide = any(entry.subject is None for entry in entries)
+        advice = "remove the entry, or name the subjects that fail" if wide else "remove the entry"
+        return replace(
+            result, stale=True, notice=f"listed as a known failure, but it passes: {advice}"
+        )
+    return replace(result, notice=_notice(result, entries))
+
+
+def excused(known: Sequence[Known], results: Sequence[Result], device: str) -> set[tuple[str, str]]:
+    """The subjects and topics that are pinned under a rule that did not run."""
+    ran = {(result.subject, result.rule) for result in results}
+    return {
+        (subject, kind.partition(": ")[0])
+        for subject in {result.subject for result in results}
+        for entry in known
+        if entry.is_about(subject, device) and (subject, entry.rule) not in ran
+        for kind in entry.kinds or ()
+    }
+
+
+def _notice(result: Result, entries: Sequence[Known]) -> str:
+    if result.outcome is Outcome.UNSUPPORTED:
+        return f"listed as a known failure, but it was not checked: {result.remark}"
+    if result.outcome is Outcome.PASS:
+        return "listed as a known failure, which did not show in this run"
+    found = (*result.failures, *result.variants)
+    idle = [entry.reason for entry in entries if not any(map(entry.covers, found))]
+    return f"listed as known, but not seen: {'; '.join(idle)}" if idle else ""
+
+
+def _entry(
+    entry: dict[str, object], place: str, rules: Collection[str], subjects: Collection[str]
+) -> Known:
+    fields: dict[str, Any] = {}
+    for key, value in entry.items():
+        if key in PINS:
+            if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+                raise CannotStart(f'{place}: {key} must be a list such as ["..."], not {value!r}')
+            fields[key] = tuple(each.strip() for each in value)
+        elif key not in TEXTS:
+            raise CannotStart(f"{place}: unknown key {key!r}: {nearest(key, TEXTS + PINS)}")
+        elif isinstance(value, str) and value.strip():
+            fields[key] = value.strip()
+        else:
+            raise CannotStart(f"{place}: {key} must be one piece of text in quotes, not {value!r}")
+    for key in ("rule", "reason"):
+        if key not in fields:
+            raise CannotStart(f"{place}: {key} is missing")
+    for key, choices in (("rule", rules), ("subject", subjects)):
+        if key in fields and fields[key] not in choices:
+            hint = nearest(fields[key], list(choices))
+            raise CannotStart(f"{place}: unknown {key} {fields[key]!r}: {hint}")
+    known = Known(**fields)
+    if known.device is not None and not DEVICE.fullmatch(known.device):
+        raise CannotStart(f"{place}: unknown device {known.device!r}: use cpu, cuda, cuda:N or sim")
+    return known

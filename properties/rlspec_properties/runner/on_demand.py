@@ -1,0 +1,86 @@
+"""Checks that are asked for one at a time and in any order, as pytest asks for them."""
+
+import atexit
+from collections.abc import Sequence
+from contextlib import ExitStack, chdir
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from rlspec_properties.chapters import catalogue
+from rlspec_properties.core.results import Result
+from rlspec_properties.runner import checks, targets
+from rlspec_properties.runner.harness import Harness
+from rlspec_properties.runner.known import apply_known, excused, read_known
+from rlspec_properties.runner.planning import Check, plan, select_rules
+from rlspec_properties.runner.premises import settle, topics
+from rlspec_properties.runner.settings import Settings
+
+# One worker at a time serves all the suites of a test run.
+_open = ExitStack()
+_current: dict[tuple[str, Settings], Harness] = {}
+atexit.register(_open.close)
+
+
+class Suite:
+    """A target that is named runs in a worker, as on the command line.
+
+    Classes run in this process, where the test's fixtures and patches reach them, unless the
+    simulated device or a timeout needs a worker.
+    """
+
+    def __init__(
+        self,
+        target: targets.Target,
+        settings: Settings,
+        only: Sequence[str],
+        subjects: Sequence[str],
+        known: str | PathLike[str] | None,
+    ) -> None:
+        self._settings, self.rules = settings, catalogue()
+        selected = select_rules(self.rules, only)
+        if isinstance(target, str):
+            # On the CPU, since a missing device is a reason to skip, and must not stop collection.
+            bindings = _harness(target, replace(settings, device="cpu")).loaded.bindings
+            self._subjects, self._origins = {}, {name: (target, name) for name in bindings}
+        else:
+            self._subjects = targets.load(target)
+            bindings = {name: checks.binding(each) for name, each in self._subjects.items()}
+            self._origins = {name: each.origin for name, each in self._subjects.items()}
+        self._known = read_known(known, self.rules, bindings) if known else []
+        self.checks = plan(bindings, selected, subjects)
+        self._results: dict[Check, Result] = {}
+        self._folder = Path.cwd()
+
+    def result(self, check: Check) -> Result:
+        """If a premise failed, other checks of the subject run too, until one reports that."""
+        own, device = self._run(check), self._settings.device
+        hidden = {(check.subject, failure.topic) for failure in own.hidden}
+        results: list[Result] = []
+        for other in self.checks if hidden else ():
+            if other.subject == check.subject and not hidden <= topics(results):
+                results.append(self._run(other))
+        results = results if own in results else [*results, own]
+        settled = settle(results, excused(self._known, results, device))
+        return apply_known(settled[results.index(own)], self._known, device)
+
+    def _run(self, check: Check) -> Result:
+        if check not in self._results:
+            settings, subject = self._settings, self._subjects.get(check.subject)
+            if subject and settings.device != "sim" and settings.timeout is None:
+                result = checks.check(subject, self.rules[check.rule], settings)
+            else:
+                target, name = self._origins[check.subject]
+                with chdir(self._folder):
+                    (result,) = _harness(target, settings).run([Check(name, check.rule)])
+            self._results[check] = replace(result, subject=check.subject)
+        return self._results[check]
+
+
+def _harness(target: str, settings: Settings) -> Harness:
+    key = f"{Path.cwd()} {target}", settings
+    if key not in _current:
+        _open.close()
+        _current.clear()
+        _current[key] = _open.enter_context(Harness(target, settings))
+    return _current[key]

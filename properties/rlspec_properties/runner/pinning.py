@@ -1,0 +1,98 @@
+"""Writing a known file that is pinned to what a run saw.
+
+An existing file keeps its reasons and comments, and its entries about anything that did not run.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import tomlkit
+
+from rlspec_properties.core.results import Failure, Outcome, Result
+from rlspec_properties.runner.known import FORMAT, PINS, Known
+
+
+def pinned_text(
+    text: str,
+    old: Sequence[Known],
+    results: Sequence[Result],
+    device: str,
+    bindings: Mapping[str, Sequence[str]],
+) -> str:
+    """`old` has the entries of `text`, and `bindings` the rules that are about each subject."""
+    document = tomlkit.parse(text or f"format = {FORMAT}\n")
+    tables: Any = document.get("known") or tomlkit.aot()
+    unlisted = {(result.subject, result.rule): result for result in results}
+    added: list[Known] = []
+    obsolete = []
+    for position, entry in enumerate(old):
+        subjects = [s for s in bindings if entry.is_about(s, device) and entry.rule in bindings[s]]
+        about = [unlisted[s, entry.rule] for s in subjects if (s, entry.rule) in unlisted]
+        pins = [each for result in about if (each := _pinned(entry, result))]
+        unlisted |= {(r.subject, r.rule): _without(r, entry) for r in about}
+        if len(about) == len(subjects) and _can_rewrite(entry, about, device):
+            if pins:
+                _fill(tables[position], pins[0])
+            else:
+                obsolete.append(position)
+            added += pins[1:]
+    place = None if device == "cpu" else device.partition(":")[0]
+    for result in unlisted.values():
+        found = (*result.failures, *result.variants)
+        kinds = tuple(each.kind for each in found)
+        if new := _pinned(Known(result.rule, "; ".join(kinds[:3]), None, place, kinds), result):
+            added.append(new)
+
+    for position in reversed(obsolete):
+        del tables[position]
+    for entry in added:
+        tables.append(_fill(tomlkit.table(), entry))
+    if tables:
+        document["known"] = tables
+    return re.sub(r"\n+(?=\[\[known\]\])", _one_blank_line, tomlkit.dumps(document))
+
+
+def _one_blank_line(gap: re.Match[str]) -> str:
+    follows_comment = gap.string[: gap.start()].rpartition("\n")[2].startswith("#")
+    return gap[0] if follows_comment else "\n\n"
+
+
+def _can_rewrite(entry: Known, about: Sequence[Result], device: str) -> bool:
+    """Whether this run saw all that the entry is about. One with no device is the CPU's."""
+    judged = [each for each in about if each.outcome is not Outcome.UNSUPPORTED]
+    certain = all(not r.error and (r.repeatable or r.failures) for r in about)
+    return bool(judged) and certain and (entry.device is not None or device == "cpu")
+
+
+def _pinned(entry: Known, result: Result) -> Known | None:
+    """The entry, narrowed to what it covers of this result."""
+    kinds, variants = (
+        tuple(sorted(each.kind for each in found if entry.covers(each)))
+        for found in (result.failures, result.variants)
+    )
+    if not (kinds or variants):
+        return None
+    return replace(entry, subject=result.subject, kinds=kinds or None, variants=variants or None)
+
+
+def _without(result: Result, entry: Known) -> Result:
+    def rest(found: Sequence[Failure]) -> tuple[Failure, ...]:
+        return tuple(each for each in found if not entry.covers(each))
+
+    return replace(result, failures=rest(result.failures), variants=rest(result.variants))
+
+
+def _fill(table: Any, entry: Known) -> Any:
+    for key in ("rule", "subject", "device", "reason", *PINS):
+        value = getattr(entry, key)
+        if value is None:
+            table.pop(key, None)
+        elif key in PINS and list(value) != table.get(key):
+            array = tomlkit.array()
+            array.extend(value)
+            table[key] = array.multiline(len(value) > 1)
+        elif key not in table:
+            table[key] = value
+    return table

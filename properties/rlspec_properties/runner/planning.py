@@ -1,0 +1,40 @@
+"""Which checks a run consists of."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rlspec_properties.core.case import Case
+from rlspec_properties.core.rule import Rule
+from rlspec_properties.core.verdicts import CannotStart, nearest
+
+
+class Check(NamedTuple):
+    subject: str
+    rule: str
+    case: Case | None = None  # to try alone, in place of a search
+
+
+def select_rules(rules: Mapping[str, Rule], prefixes: Sequence[str]) -> list[Rule]:
+    """The rules whose ids start with one of `prefixes`; with none, all rules."""
+    for prefix in prefixes:
+        if not any(rule_id.startswith(prefix) for rule_id in rules):
+            chapters = sorted({rule_id.partition(".")[0] for rule_id in rules})
+            hint = nearest(prefix, list(rules) if "." in prefix else chapters)
+            raise CannotStart(f"no rule starts with {prefix!r}: {hint}")
+    return [rule for rule in rules.values() if rule.id.startswith(tuple(prefixes) or "")]
+
+
+def plan(
+    bindings: Mapping[str, Sequence[str]], rules: Sequence[Rule], subjects: Sequence[str] = ()
+) -> list[Check]:
+    """`bindings` has the ids of the rules that are about each subject."""
+    for name in subjects:
+        if name not in bindings:
+            raise CannotStart(f"there is no subject {name!r}: {nearest(name, list(bindings))}")
+    chosen = [name for name in bindings if name in subjects or not subjects]
+    checks = [
+        Check(name, rule.id) for name in chosen for rule in rules if rule.id in bindings[name]
+    ]
+    if not checks:
+        raise CannotStart(f"none of these rules is about {', '.join(chosen)}")
+    return checks

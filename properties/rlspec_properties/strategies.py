@@ -1,0 +1,49 @@
+"""Hypothesis strategies and the cases that they draw, for rules and for your own properties.
+
+Repro scripts import their cases from here by name, so each name stays for good.
+"""
+
+from rlspec_properties.chapters.batch.cases import Conversion, Foreign, LeafRecipe
+from rlspec_properties.chapters.batch.strategies import conversions, leaves
+from rlspec_properties.chapters.buffer.cases import (
+    Add,
+    Draws,
+    Extend,
+    History,
+    Load,
+    Loop,
+    OddRow,
+    Read,
+    Reset,
+)
+from rlspec_properties.chapters.buffer.schema import Schema
+from rlspec_properties.chapters.buffer.strategies import histories, transitions
+from rlspec_properties.chapters.td3.cases import Probe, Problem, Treadmill
+from rlspec_properties.chapters.td3.strategies import problems
+
+Leaf = LeafRecipe
+
+__all__ = [
+    "Add",
+    "Conversion",
+    "Draws",
+    "Extend",
+    "Foreign",
+    "History",
+    "Leaf",
+    "LeafRecipe",
+    "Load",
+    "Loop",
+    "OddRow",
+    "Probe",
+    "Problem",
+    "Read",
+    "Reset",
+    "Schema",
+    "Treadmill",
+    "conversions",
+    "histories",
+    "leaves",
+    "problems",
+    "transitions",
+]

@@ -1,0 +1,62 @@
+"""Specimens that are sound on the CPU."""
+
+import numpy as np
+import torch
+
+from rlspec_properties.adapters.ref import Converter
+from tests.chapters.td3.specimens import Targets, td3
+from tests.specimen import breaks
+
+
+class Hasty:
+    @staticmethod
+    def to_array(leaf):
+        if isinstance(leaf, np.ndarray):
+            return leaf
+        return leaf.detach().resolve_conj().resolve_neg().numpy()
+
+
+@breaks("batch.device", "to_numpy raised", needs_device=True)
+class ForgetsToComeBack(Converter):
+    def to_numpy(self, batch):
+        return batch.map(Hasty.to_array).to_numpy()
+
+
+@breaks("batch.device", "on the wrong device", needs_device=True)
+class LeavesNestedLeavesBehind(Converter):
+    def to_torch(self, batch, dtype, device):
+        moved = batch.to_torch(dtype, "cpu")
+        moved.update({key: x.to(device) for key, x in moved.items() if isinstance(x, torch.Tensor)})
+        return moved
+
+
+@breaks("batch.device", "on the wrong device", needs_device=True)
+class CastsOrMoves(Converter):
+    def to_torch(self, batch, dtype, device):
+        return batch.to_torch(dtype, "cpu" if dtype else device)
+
+
+@breaks("batch.inplace-shares", "a write does not show", needs_device=True)
+class ComparesDevicesByName(Converter):
+    def to_torch_(self, batch, dtype, device):
+        batch.to_torch_(dtype, device)
+        batch._take_leaves(
+            batch.map(lambda x: x if x.device == torch.device(device) else x.clone())
+        )
+
+
+@breaks("batch.copy-isolated", "reached the other batch", needs_device=True)
+class TakesAMoveForACopy(Converter):
+    def to_torch(self, batch, dtype, device):
+        if device == "cpu":
+            return batch.to_torch(dtype, device)
+        moved = batch.map(lambda leaf: leaf)
+        moved.to_torch_(dtype, device)
+        return moved
+
+
+@breaks("td3.trajectory", "same device", needs_device=True)
+@td3
+class DrawsNoiseOnTheHost(Targets):
+    def noise(self, like):
+        return super().noise(torch.zeros(like.shape))
