@@ -36,7 +36,7 @@ class CastsOrMoves(Converter):
         return batch.to_torch(dtype, "cpu" if dtype else device)
 
 
-@breaks("batch.inplace-shares", "a write does not show", needs_device=True)
+@breaks("batch.inplace-shares", "does not show", needs_device=True)
 class ComparesDevicesByName(Converter):
     def to_torch_(self, batch, dtype, device):
         batch.to_torch_(dtype, device)

@@ -3,6 +3,7 @@
 The search goes on after a failure, since a second defect would fail in another way.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -122,13 +123,14 @@ class Search:
         """Move to simpler cases for as long as they fail in the same way."""
         sighting = self.sightings[sign]
         tried = {repr(sighting.case)}
-        share = max(self.inputs.share, 0.25)
-        while len(tried) < SHRINK_STEPS * share / (1 if generous else 3):
+        steps = SHRINK_STEPS * max(self.inputs.share, 0.25) / (1 if generous else 3)
+        while steps > 0:
             candidates = (fit(sighting.driver, each) for each in sighting.case.simpler())
             case = next((each for each in candidates if each and repr(each) not in tried), None)
             if case is None:
                 return
             tried.add(repr(case))
+            steps -= max(1, math.sqrt(case.size() / 100))  # a large case is slow to try
             if error := self._attempt(sighting.driver, case, shrinking=True).signs.get(sign):
                 sighting.case, sighting.error = case, error
 

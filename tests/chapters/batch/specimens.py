@@ -69,7 +69,7 @@ class ReplacesChildren(Converter):
         batch.update(rebuilt)
 
 
-@breaks("batch.inplace-shares", "a write does not show")
+@breaks("batch.inplace-shares", "does not show")
 class CopiesStridedLeaves(Converter):
     def to_torch_(self, batch, dtype, device):
         batch.to_torch_(dtype, device)
@@ -90,10 +90,17 @@ class ConvertsLeafByLeaf(Converter):
             batch.update(Batch({key: batch[key]}).to_torch(dtype, device))
 
 
-@breaks("batch.copy-source", "changed its source")
+@breaks("batch.copy-source", "returned no batch")
 class ConvertsItsSource(Converter):
     def to_torch(self, batch, dtype, device):
         return batch.to_torch_(dtype, device)
+
+
+@breaks("batch.copy-source", "changed its source")
+class ConvertsItsSourceToo(Converter):
+    def to_torch(self, batch, dtype, device):
+        batch.to_torch_(dtype, device)
+        return batch.copy()
 
 
 @breaks("batch.copy-isolated", "reached the other batch")
@@ -135,7 +142,7 @@ class Plain:
 
 
 @breaks("batch.layouts", "to_torch raised")
-@breaks("batch.unconvertible", "altered odd")
+@breaks("batch.unconvertible", "to_torch altered")
 class TrustsFromNumpy(Converter):
     def to_torch(self, batch, dtype, device):
         return batch.map(Plain.to_tensor).to_torch(dtype, device)

@@ -303,7 +303,7 @@ class LeavesAbsentColumns(ReplayBuffer):
 @buffer
 class LooksAtTheFirstRow(ReplayBuffer):
     def extend(self, rows):
-        rows["rew"][0].item()
+        self.first_reward = Batch(rows)[0].rew
         return super().extend(rows)
 
 

@@ -27,7 +27,7 @@ class StepsTheActorFirst(rlspec.TD3BC):
 @td3bc
 class WeighsByTheDatasAction(rlspec.TD3BC):
     def _actor_loss(self, q, action, batch):
-        size = self.critic(batch.obs, batch.act).abs().mean().detach()
+        size = self.critic(batch.obs, batch.act).abs().mean().detach().clamp(min=1e-8)
         return -self.alpha / size * q.mean() + mse_loss(action, batch.act)
 
 

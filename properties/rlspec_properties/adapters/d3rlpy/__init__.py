@@ -11,14 +11,11 @@ import d3rlpy
 import numpy as np
 from d3rlpy import dataset
 
-from rlspec_properties.adapters import torch_parts as parts
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter, BufferSpec, WritingAdapter
 from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
-from rlspec_properties.chapters.td3.protocol import (
-    LearnerAdapter as LearnerAdapter,
-    LearnerSpec,
-    Weights as Weights,
-)
+from rlspec_properties.chapters.td3.protocol import LearnerAdapter as LearnerAdapter
+from rlspec_properties.chapters.td3.protocol import LearnerSpec
+from rlspec_properties.chapters.td3.protocol import Weights as Weights
 from rlspec_properties.chapters.td3.torch_learner import TorchLearner
 from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.rows import Row, Rows

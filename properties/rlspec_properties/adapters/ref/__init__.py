@@ -13,10 +13,10 @@ from rlspec_properties.chapters.offline.protocol import Which
 from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
 from rlspec_properties.chapters.td3.protocol import (
     NETWORKS,
-    LearnerAdapter as LearnerAdapter,
     LearnerSpec,
-    Weights as Weights,
 )
+from rlspec_properties.chapters.td3.protocol import LearnerAdapter as LearnerAdapter
+from rlspec_properties.chapters.td3.protocol import Weights as Weights
 from rlspec_properties.chapters.td3.torch_learner import TorchLearner, TorchNetworks
 from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.rows import Row, Rows

@@ -17,11 +17,9 @@ from rlspec_properties.adapters import torch_parts as parts
 from rlspec_properties.chapters.batch.protocol import ConverterAdapter
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter, BufferSpec
 from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
-from rlspec_properties.chapters.td3.protocol import (
-    LearnerAdapter as LearnerAdapter,
-    LearnerSpec,
-    Weights as Weights,
-)
+from rlspec_properties.chapters.td3.protocol import LearnerAdapter as LearnerAdapter
+from rlspec_properties.chapters.td3.protocol import LearnerSpec
+from rlspec_properties.chapters.td3.protocol import Weights as Weights
 from rlspec_properties.chapters.td3.torch_learner import TorchLearner
 from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.rows import Row, Rows

@@ -155,6 +155,10 @@ class Conversion(Case):
         if len(self.tree) == 1 and "a" not in self.tree:
             yield replace(self, tree={"a": next(iter(self.tree.values()))})
 
+    def size(self) -> float:
+        elements = sum(math.prod(leaf.shape) for leaf in self.leaves().values())
+        return len(repr(self)) / 20 + elements / 100
+
     def nodes(self) -> dict[Keys, "LeafRecipe | Foreign | Tree"]:
         return dict(_walk(self.tree, ()))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
 from rlspec_properties.chapters.buffer.cases import End
-from rlspec_properties.chapters.buffer.protocol import Unpaired, WritingAdapter
+from rlspec_properties.chapters.buffer.protocol import WritingAdapter
 from rlspec_properties.core.rows import Rows
 
 Stop: TypeAlias = Literal["full", "termination", "truncation", "write head"]

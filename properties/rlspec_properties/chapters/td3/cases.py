@@ -51,6 +51,9 @@ class Problem(Case):
     hidden: int = 8
 
     def simpler(self) -> Iterator["Problem"]:
+        if len(self.calls) > 20:  # a long run is slow, and is about its length
+            yield replace(self, calls=self.calls[: len(self.calls) // 2])
+            return
         if sum(self.calls[:-1]) >= self.update_actor_freq and len(self.calls) > 2:
             yield replace(self, calls=self.calls[:-1])
         if not self.normalize:  # whose statistics need their rows

@@ -1,6 +1,7 @@
 """The noise on TD3's target action. All sizes here are fractions of `max_action`."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -34,8 +35,9 @@ def noise(subject: LearnerDriver, probe: Probe) -> None:
         _expect_absent_or_free(draws, probe)
     else:
         _expect_clipped(draws, probe)
-        _expect_normal(draws, probe)
+        _expect_spread(draws, probe)
         _expect_independent(draws, probe)
+        _expect_normal(draws, probe)
 
 
 def _expect_fresh_within_a_call(draws: Array, probe: Probe) -> None:
@@ -59,11 +61,14 @@ def _expect_clipped(draws: Array, probe: Probe) -> None:
         raise Violation("the noise exceeds its clip", wanted, f"{largest:.3f}", kind)
 
 
-def _expect_normal(draws: Array, probe: Probe) -> None:
+def _expect_spread(draws: Array, probe: Probe) -> None:
     if probe.unclipped:
         shared = sum(map(bool, probe.direction)) > 1
         hint = " (as when dimensions are not independent)" if shared else ""
         expect_spread(f"the noise has the wrong spread{hint}", draws, probe.std, MISDRAWN)
+
+
+def _expect_normal(draws: Array, probe: Probe) -> None:
     inside = probe.reach - 2 * PRECISION
     steps = probe.std * np.arange(-2.5, 3, 0.5)
     marks = [mark for mark in (*steps, -inside, inside) if abs(mark) <= inside]
@@ -74,20 +79,22 @@ def _expect_normal(draws: Array, probe: Probe) -> None:
 
 
 def _expect_independent(draws: Array, probe: Probe) -> None:
+    axes = {"updates": draws, "rows": draws.T}
+    # Whether two fair signs agree is itself a fair coin, independent of the others at its lag.
+    for lag, (name, along) in product((1, 2, 3, 4, 8, 16, 32, 64, 128, 256), axes.items()):
+        agree = (along[lag:] > 0) == (along[:-lag] > 0)
+        what = f"the noise is not independent across {name}: how often signs agree {lag} apart"
+        expect_counts(what.format, agree.sum(), agree.size, 0.5, MISDRAWN)
     chance = 1 - normal_below(2 * PRECISION, probe.std)
-    for name, along in (("updates", draws), ("rows", draws.T)):
-        what = f"the noise is not independent across {name}"
+    for name, along in axes.items():
+        what = f"the noise is biased, or not independent across {name}"
         if probe.unclipped:
             sums = along.sum(axis=0) / np.sqrt(len(along))
             expect_spread(f"{what}: its sums over them are off", sums, probe.std, MISDRAWN)
         raised = (along > 2 * PRECISION).sum(axis=0)
-        told = f"{what}: over them, it was positive too often or too seldom"
-        expect_counts(told.format, raised, len(along), chance, MISDRAWN)
-        # Whether two fair signs agree is itself a fair coin, independent of the others at its lag.
-        for lag in (1, 2, 3, 4, 8, 16, 32, 64, 128, 256):
-            agree = (along[lag:] > 0) == (along[:-lag] > 0)
-            told = f"{what}: {name} {lag} apart had the same sign too often, or too seldom"
-            expect_counts(told.format, agree.sum(), agree.size, 0.5, MISDRAWN)
+        expect_counts(
+            f"{what}: how often it is positive".format, raised, len(along), chance, MISDRAWN
+        )
 
 
 @rule(
