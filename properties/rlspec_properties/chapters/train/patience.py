@@ -1,0 +1,65 @@
+"""When to stop a script. That depends on its updates and not on the clock, so one seed gives one
+verdict."""
+
+from collections.abc import Sequence
+
+from rlspec_properties.chapters.train.mistakes import MISTAKES
+from rlspec_properties.chapters.train.record import SEVERAL, Record, Sign
+
+FEWEST = 16  # updates
+UNREAD = 1000  # optimiser steps without a target; TD7 shows its first after 250
+FOR_DETAILS = 600  # updates that are spent on a reading or a suspicion
+FOR_A_MOVE = 3000  # and on waiting for a target network; Stable-Baselines3's DQN takes 2,500
+MOST = 20_000
+
+# Each row at an ending is also a chance to see the step across its reset, hence so many.
+TERMINATED_ROWS, TRUNCATED_ROWS = 16, 6
+
+SPOIL_ALL_ROWS = (
+    Sign.MISPAIRED,
+    Sign.OTHER_REWARD,
+    Sign.SUMS_PAST_BOOTSTRAP,
+    Sign.ONLY_TERMINATED_BOOTSTRAP,
+)
+
+
+def has_seen_enough(record: Record, wants_more: bool, awaited: Sequence[str]) -> bool:
+    updates = record.updates
+    if max(record.optimiser_steps, record.backward_passes // 4) >= (MOST if updates else UNREAD):
+        return True
+    if is_spoilt(record):
+        return record.optimiser_steps >= 2 * FEWEST
+    if updates < FEWEST or not has_seen_endings(record):
+        return False
+    explained = record.shows(Sign.TARGET_LEADS, Sign.TARGET_FORGOTTEN, Sign.GRADIENT_WIPED)
+    if record.still_targets and not explained:
+        return updates >= FOR_A_MOVE
+    moves = "tau" in record.readings
+    if moves and "target_period" in awaited and "target_period" not in record.readings:
+        return updates >= 2 * FOR_A_MOVE
+    suspects = any(0 < record.counts[sign] < SEVERAL for sign in MISTAKES)
+    unread = set(awaited) - record.readings.keys() or (
+        moves and "target_period" not in record.readings
+    )
+    return updates >= FOR_DETAILS or not (wants_more or suspects or unread)
+
+
+def is_spoilt(record: Record) -> bool:
+    """Whether a mistake is in every row, which leaves no control to judge the endings by."""
+    return record.shows(*SPOIL_ALL_ROWS) and not record.counts[Sign.PAIRED]
+
+
+def has_seen_endings(record: Record) -> bool:
+    counts = record.counts
+    terminated = counts[Sign.TERMINATED_ALONE] + counts[Sign.ODD_TERMINATED] >= TERMINATED_ROWS
+    truncated = counts[Sign.TRUNCATED_BOOTSTRAPS] + counts[Sign.ODD_TRUNCATED] >= TRUNCATED_ROWS
+    terminated |= record.shows(Sign.TERMINATED_BOOTSTRAPS, Sign.TERMINATED_LEFT_OUT)
+    truncated |= record.shows(
+        Sign.TRUNCATED_ALONE,
+        Sign.TRUNCATED_FROM_ELSEWHERE,
+        Sign.TRUNCATED_LEFT_OUT,
+        Sign.LIMIT_REMOVED,
+        Sign.FULL_EXPONENT,
+    )
+    crossing = counts[Sign.WINDOW_CROSSES] >= 4 * TERMINATED_ROWS
+    return (terminated and truncated) or crossing

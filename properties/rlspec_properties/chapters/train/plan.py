@@ -1,0 +1,27 @@
+"""What the script's process is told."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+# Its value is the scratch folder. Every process that descends from the script inherits it.
+VARIABLE = "RLSPEC_WATCH"
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int = 0
+    time_limit: int | None = None
+    obs_size: int | None = None
+    old_gym: bool = False
+    discrete: bool = False  # the actions of an environment of which nothing is known
+    awaited: tuple[str, ...] = ()  # readings that are worth a longer run
+
+    def save(self, scratch: Path) -> None:
+        (scratch / "plan.json").write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def load(cls, scratch: Path) -> Self:
+        fields = json.loads((scratch / "plan.json").read_text())
+        return cls(**{**fields, "awaited": tuple(fields["awaited"])})

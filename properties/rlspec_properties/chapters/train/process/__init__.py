@@ -1,0 +1,1 @@
+"""Running a script in a process of its own, and leaving nothing behind."""

@@ -1,0 +1,1 @@
+"""Reading updates from the tensor operations of a script, inside its process."""

@@ -1,0 +1,175 @@
+"""`rlspec watch`: the `train` rules on an unmodified training script."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import time
+from argparse import REMAINDER, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from tempfile import NamedTemporaryFile
+from typing import TYPE_CHECKING
+
+from rlspec_properties.cli.options import Commands, add_report_options, report_options
+
+if TYPE_CHECKING:
+    from rlspec_properties.chapters.train.process.launch import Run
+
+USAGE = """rlspec watch [OPTIONS] SCRIPT [ARGS...]
+       rlspec watch [OPTIONS] -m MODULE [ARGS...]"""
+DESCRIPTION = """Run a PyTorch training script on a probe environment, stop it after a few updates,
+and judge what reached its loss. This runs the script's code, and is no sandbox."""
+EPILOG = """Options go before SCRIPT. All that follows it is the script's own.
+
+readings:
+  gamma, horizon, reward_scale, next_value (min, max, mean or single), tau,
+  target_period, actor_delay, noise_std, noise_clip
+
+exit codes:
+  0    the targets were read, at both kinds of ending, and no must failed
+  1    a must failed, a reading is not as expected, or a known failure passes
+  2    the script could not be read, or not in full
+  130  the run was interrupted"""
+LOG_EVERY = 10  # seconds between lines of progress, where they cannot be overwritten
+
+
+def add_parser(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "watch",
+        help="check a training script as it stands, with no adapter",
+        usage=USAGE,
+        description=DESCRIPTION,
+        epilog=EPILOG,
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("script", metavar="SCRIPT", nargs=REMAINDER, help="a Python file, and its own arguments")
+    add("-m", dest="module", nargs=REMAINDER, help="a module, and its own arguments")
+    add(
+        "--expect",
+        metavar="NAME=VALUE",
+        type=_pair,
+        action="append",
+        default=[],
+        help="fail unless a reading has this value; repeatable",
+    )
+    add("--time-limit", metavar="N", type=int, help="the time limit that the script assumes")
+    add("--obs-size", metavar="N", type=int, help="the observation size that it assumes")
+    add("--old-gym", action="store_true", help="it expects four values from step")
+    add_report_options(parser)
+    add("--seed", metavar="N", type=int, default=0, help="picks the probe's episodes (default 0)")
+    add("--timeout", metavar="SECONDS", type=float, help="for the whole run (default 300)")
+
+
+def run(arguments: Namespace) -> int:
+    from rlspec_properties.chapters import catalogue
+    from rlspec_properties.chapters.train import gaps, watching
+    from rlspec_properties.runner import provenance, terminal
+    from rlspec_properties.runner.records import judge
+    from rlspec_properties.runner.report import Report
+    from rlspec_properties.runner.session import Session
+    from rlspec_properties.runner.settings import Settings
+
+    words = _words(arguments)
+    script, expected = watching.Script.of(words), watching.expectations(arguments.expect)
+    settings = Settings(seed=arguments.seed, timeout=arguments.timeout)
+    plan = watching.make_plan(
+        arguments.seed, arguments.time_limit, arguments.obs_size, arguments.old_gym, expected
+    )
+    rules, options = catalogue(["train"]), report_options(arguments)
+    bound = [*rules, watching.EXPECT] if expected else list(rules)
+    rules[watching.EXPECT] = watching.expectation_rule(expected)
+    if options.only and expected:
+        options = replace(options, only=[*options.only, watching.EXPECT])
+    session = Session(options, rules)
+    checks = session.plan({script.subject: bound}, filter(None, [script.path]))
+    chosen = [rules[check.rule] for check in checks]
+
+    versions = provenance.versions({}, ("torch", "numpy", "gymnasium"))
+    report = Report(shlex.join(words), versions, settings)
+    session.begin(f"rlspec watch {report.target}, seed {settings.seed}", report)
+    with _progress() as show:
+        watched = watching.watch(script, plan, settings.timeout or watching.DEFAULT_TIMEOUT, show)
+    log, readings = _write_log(watched.output), watching.readings(watched.record)
+    report.incomplete = gaps.what_is_missing(watched, chosen)
+    report.extra = {"readings": readings, "updates": watched.record.updates, "log": log}
+    terminal.say(_account(watched), "dim")
+    terminal.say(f"its output is in {log}", "dim")
+    if watched.crashed:
+        report.extra["traceback"] = gaps.last_words(watched.output)
+        terminal.say(f"\n{report.extra['traceback']}")
+
+    results = [judge(script.subject, rule, watched.record) for rule in chosen]
+    for result in results:
+        if result.failures or not watched.interrupted:  # more updates might have failed the rest
+            session.add(result)
+    if readings:
+        shown = (f"{name}={_shown(value)}" for name, value in readings.items())
+        terminal.say(f"\nreadings: {' '.join(shown)}", "cyan")
+    if report.incomplete and any(result.failures for result in results):
+        report.notices.append(report.incomplete)  # the last line will be about the failures
+    code = session.finish()
+    return 130 if watched.interrupted else code
+
+
+def _words(arguments: Namespace) -> list[str]:
+    if arguments.module is not None:  # argparse hands what follows a "--" to the positional
+        return ["-m", *arguments.module, *arguments.script]
+    return arguments.script[1:] if arguments.script[:1] == ["--"] else list(arguments.script)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as gamma=0.99")
+    return name.strip().replace("-", "_"), value.strip()
+
+
+def _shown(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
+
+
+def _account(run: Run) -> str:
+    done, setting = f"{run.steps} steps, {run.record.updates} updates read", run.record.setting
+    if setting is None:
+        return done
+    limit = f"a time limit of {setting.time_limit}"
+    guess = "" if setting.actions_known else ", whose actions are not known here"
+    return f"a probe with {limit} stood in for {setting.id}{guess}: {done}"
+
+
+def _write_log(output: str) -> str:
+    with NamedTemporaryFile(
+        "w", encoding="utf-8", prefix="rlspec-watch-", suffix=".log", delete=False
+    ) as log:
+        log.write(output)
+    return log.name
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[Run], None]]:
+    from rich.console import Console
+
+    console, told = Console(stderr=True), time.monotonic()
+
+    def stage(run: Run) -> str:
+        if run.record.updates:
+            return f"training: {run.steps} steps, {run.record.updates} updates read"
+        if run.record.backward_passes:
+            return f"training: no target found yet in {run.record.backward_passes} losses"
+        return f"warming up: {run.steps} steps, no update yet" if run.steps else "starting"
+
+    def log(run: Run) -> None:
+        nonlocal told
+        if time.monotonic() - told > LOG_EVERY:
+            told = time.monotonic()
+            print(stage(run), file=sys.stderr, flush=True)
+
+    if console.is_terminal:
+        with console.status("starting", refresh_per_second=4) as status:
+            yield lambda run: status.update(stage(run))
+    else:
+        yield log

@@ -1,0 +1,119 @@
+"""A sound n-step DQN. Each argument turns on one fault, or one harmless way of writing it."""
+
+import copy
+import sys
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.functional import linear, one_hot, smooth_l1_loss
+
+has = set(sys.argv[1:]).__contains__
+GAMMA, BATCH, WARM_UP, LIMIT = 0.9, 64, 150, 25
+HORIZON = 3 if has("3-step") else 1
+ATOMS = 8 if has("quantile") else 1
+
+env = gym.make("CartPole-v1", max_episode_steps=500 if has("own-limit") else LIMIT)
+env = env.unwrapped if has("unwrapped") else env
+size = env.observation_space.shape[0]
+
+
+class Noisy(nn.Linear):
+    def forward(self, x):
+        return linear(x, self.weight + 0.01 * torch.randn_like(self.weight), self.bias)
+
+
+class Q(nn.Module):
+    def __init__(self):
+        super().__init__()
+        layer = Noisy if has("noisy") else nn.Linear
+        self.body, self.head, self.value = layer(size, 16), layer(16, 2 * ATOMS), layer(16, 1)
+
+    def forward(self, obs):
+        hidden = self.body((obs + 1) / 2 if has("unit-range") else obs).relu()
+        q = self.head(hidden)
+        if has("duelling"):
+            return self.value(hidden) + q - q.mean(1, keepdim=True)
+        return q.view(-1, 2, ATOMS) if has("quantile") else q
+
+
+q = Q()
+target = copy.deepcopy(q)
+optimiser = torch.optim.Adam(q.parameters(), 1e-3)
+
+
+def loss_of(obs, action, reward, obs_next, discount):
+    rows = torch.arange(BATCH)
+    if has("quantile"):
+        later = target(obs_next).detach()
+        y = reward[:, None] + discount[:, None] * later[rows, later.mean(2).argmax(1)]
+        error = y[:, None, :] - q(obs)[rows, action][:, :, None]
+        return (error * (torch.linspace(0, 1, ATOMS)[:, None] - (error < 0).float())).mean()
+    if has("through-numpy"):
+        y = q(obs).detach().numpy().copy()
+        y[rows, action] = reward.numpy() + discount.numpy() * target(obs_next).detach().numpy().max(
+            1
+        )
+        return smooth_l1_loss(q(obs), torch.tensor(y))
+    with torch.no_grad():
+        value = target(obs_next).max(1).values
+        if has("double"):
+            value = target(obs_next)[rows, q(obs_next).argmax(1)]
+        if has("live-rows-only"):
+            value = torch.zeros(BATCH)
+            value[discount > 0] = target(obs_next[discount > 0]).max(1).values
+        y = reward + discount * value
+        if has("munchausen"):
+            bonus = 0.1 * target(obs).log_softmax(1)[rows, action]
+            y = reward + (bonus + discount * value)
+    if has("one-hot"):
+        return smooth_l1_loss((q(obs) * one_hot(action, 2)).sum(1), y)
+    prediction = q(obs).gather(1, action[:, None]).squeeze(1)
+    if has("some-rows"):
+        kept = torch.rand(BATCH) < 0.9
+        return smooth_l1_loss(prediction[kept], y[kept])
+    return smooth_l1_loss(prediction, y)
+
+
+def window(start):
+    total, length = 0.0, 0
+    for _, _, reward, _, terminated, ended in steps[start : start + HORIZON]:
+        total += reward * (1 if has("undiscounted-rewards") else GAMMA**length)
+        length += 1
+        if terminated or (ended and not has("across-limits")):
+            break
+    exponent = 1 if has("one-gamma") else HORIZON if has("full-exponent") else length
+    last = steps[start if has("early-successor") else start + length - 1]
+    return *steps[start][:2], total, last[3], 0.0 if terminated else GAMMA**exponent
+
+
+def act(action):
+    total = 0.0
+    for _ in range(2 if has("repeat") else 1):
+        obs, reward, terminated, truncated, _ = env.step(action)
+        total += reward
+        if terminated or truncated:
+            break
+    return obs, total, terminated, truncated
+
+
+steps, (obs, _), age = [], env.reset(), 0
+for step in range(400 if has("short") else 5000):
+    action, age = env.action_space.sample(), age + 1
+    obs_next, reward, terminated, truncated = act(action)
+    truncated = truncated or (has("own-limit") and age == LIMIT)
+    stored = 0 if has("greedy-stored") and step % 2 else action
+    done = terminated or (truncated and has("limit-is-done"))
+    steps.append((obs, stored, reward, obs_next, done, terminated or truncated))
+    obs = obs_next
+    if terminated or truncated:
+        (obs, _), age = env.reset(), 0
+    if step >= WARM_UP:
+        columns = zip(*map(window, np.random.randint(len(steps), size=BATCH)), strict=True)
+        batch = [torch.tensor(np.array(column)) for column in columns]
+        optimiser.zero_grad()
+        loss_of(*(x.float() if x.is_floating_point() else x for x in batch)).backward()
+        optimiser.step()
+        if step % 10 == 0 and not has("frozen-target"):
+            target.load_state_dict(q.state_dict())
