@@ -118,7 +118,8 @@ def update():
     import structlog
 
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # d3rlpy's log lines
-    from rlspec_properties.adapters import tianshou, torchrl
+    from rlspec_properties.adapters import tianshou
+    from rlspec_properties.adapters.torchrl.learners import TD3BC
     from rlspec_properties.chapters.td3.cases import blank_network
 
     buffers, data, ours = full_buffers(), dataset(), reference_learner()
@@ -131,7 +132,7 @@ def update():
         for n, ws in shapes.items()
     }
     spec = replace(spec, weights=drawn)
-    theirs, loss = tianshou.build_algorithm(spec, cloning=True), torchrl.Learner(spec)
+    theirs, loss = tianshou.build_algorithm(spec, cloning=True), TD3BC(spec)
     episodes = d3rlpy.dataset.MDPDataset(
         *(data[key] for key in ("obs", "act", "rew", "terminated", "truncated"))
     )

@@ -66,7 +66,7 @@ class Search:
             waiting := [s for s in self.sightings if s not in polished]
         ):
             sign = waiting[0]
-            if only is None and sign.sort in ("failures", "hidden"):
+            if only is None and self.inputs.repeatable and sign.sort in ("failures", "hidden"):
                 self._shrink(sign, generous=not polished and sign.sort == "failures")
             if sign.sort != "variants":
                 self._narrate(sign)

@@ -1,6 +1,7 @@
 from contextlib import suppress
 
 import numpy as np
+import torch
 
 from rlspec import Batch, ReplayBuffer
 from rlspec_properties import BufferAdapter, Unsupported
@@ -339,3 +340,14 @@ class FilledOnceWithInvertedFlags(FilledOnce):
 class DeclinesEveryAdd(FilledOnceWithInvertedFlags):
     def add(self, row):
         raise Unsupported
+
+
+@breaks("buffer.bulk-threads", "after a write on two threads")
+@buffer
+class LosesARaceForOneColumn(ReplayBuffer):
+    def extend(self, rows):
+        indices = super().extend(rows)
+        if torch.get_num_threads() > 1:
+            first = slice(self.capacity)
+            self._columns.arrays.obs[indices[first]] = rows["obs"][first]
+        return indices

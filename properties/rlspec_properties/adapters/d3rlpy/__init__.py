@@ -18,6 +18,7 @@ from rlspec_properties.chapters.td3.protocol import LearnerSpec
 from rlspec_properties.chapters.td3.protocol import Weights as Weights
 from rlspec_properties.chapters.td3.torch_learner import TorchLearner
 from rlspec_properties.core.arrays import Array
+from rlspec_properties.core.devices import spellings
 from rlspec_properties.core.rows import Row, Rows
 from rlspec_properties.core.verdicts import Unsupported
 
@@ -67,7 +68,7 @@ class Episodes(WritingAdapter):
 
     def _episodes(self, rows: Rows) -> Any:
         terminals, timeouts = rows["terminated"], rows["truncated"] & ~rows["terminated"]
-        if not (terminals[-1] or timeouts[-1]):
+        if not (terminals | timeouts)[-1:].any():
             raise Unsupported("a dataset holds whole episodes")
         obs = observation(rows["obs"], axes=2)
         return dataset.EpisodeGenerator(obs, rows["act"], rows["rew"], terminals, timeouts)()
@@ -161,18 +162,21 @@ def as_episodes(rows: Rows) -> list[Any]:
     return episodes
 
 
-class TD3PlusBC(TorchLearner):
-    cloning = True
+class TD3(TorchLearner):
     unit_actions = True
     multi_step = True
-    normalizes = True
     seeding = "global"
 
     def __init__(self, spec: LearnerSpec) -> None:
-        self.spec = spec
+        # Its loader takes a CUDA device only with its number.
+        self.spec, self.device = (
+            spec,
+            spellings(spec.device)[-1] if "cuda" in spec.device else spec.device,
+        )
+        config = d3rlpy.algos.TD3PlusBCConfig if self.cloning else d3rlpy.algos.TD3Config
         encoder = d3rlpy.models.VectorEncoderFactory([spec.hidden] * 2)
         optimizer = optimizers.SGDFactory() if spec.optimizer == "sgd" else optimizers.AdamFactory()
-        algorithm = d3rlpy.algos.TD3PlusBCConfig(
+        algorithm = config(
             actor_learning_rate=spec.learning_rate,
             critic_learning_rate=spec.learning_rate,
             actor_optim_factory=optimizer,
@@ -186,9 +190,9 @@ class TD3PlusBC(TorchLearner):
             tau=spec.tau,
             target_smoothing_sigma=spec.noise_std,
             target_smoothing_clip=spec.noise_clip,
-            alpha=spec.alpha,
             update_actor_interval=spec.update_actor_freq,
-        ).create(spec.device)
+            **({"alpha": spec.alpha} if self.cloning else {}),
+        ).create(self.device)
         algorithm.create_impl((spec.obs_dim,), spec.act_dim)
         self._become(algorithm, spec)
 
@@ -220,7 +224,7 @@ class TD3PlusBC(TorchLearner):
     def restore(self, saved: bytes) -> None:
         with TemporaryDirectory() as folder:
             Path(folder, "saved.d3").write_bytes(saved)
-            self._become(d3rlpy.load_learnable(f"{folder}/saved.d3", self.spec.device), None)
+            self._become(d3rlpy.load_learnable(f"{folder}/saved.d3", self.device), None)
 
     def _become(self, algorithm: Any, spec: LearnerSpec | None) -> None:
         self.algorithm, modules = algorithm, algorithm.impl.modules
@@ -228,4 +232,14 @@ class TD3PlusBC(TorchLearner):
         self.adopt(spec, *networks)
 
 
-SUBJECTS = {"FIFOBuffer": Buffer, "MultiStepTransitionPicker": Returns, "TD3PlusBC": TD3PlusBC}
+class TD3PlusBC(TD3):
+    cloning = True
+    normalizes = True
+
+
+SUBJECTS = {
+    "FIFOBuffer": Buffer,
+    "MultiStepTransitionPicker": Returns,
+    "TD3": TD3,
+    "TD3PlusBC": TD3PlusBC,
+}

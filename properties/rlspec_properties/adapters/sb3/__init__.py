@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -36,16 +37,26 @@ def build(buffer_class: Any, spec: BufferSpec, **settings: Any) -> Any:
     return buffer_class(spec.capacity, obs, act, device=spec.device, **settings)
 
 
-def store(buffer: Any, row: Row) -> None:
-    """Add a step as it comes from a `VecEnv`: one done flag, and the time limit in `infos`."""
+def as_from_env(rows: Rows, axis: int) -> list[Any]:
+    """As a `VecEnv` gives steps: an axis for the environment, and one done flag."""
 
     def stacked(value: Any) -> Any:
-        return {k: v[None] for k, v in value.items()} if isinstance(value, Mapping) else value[None]
+        if isinstance(value, Mapping):
+            return {key: stacked(leaf) for key, leaf in value.items()}
+        return np.expand_dims(value, axis)
 
-    done = row["terminated"] or row["truncated"]
+    done = rows["terminated"] | rows["truncated"]
+    return [*map(stacked, (rows["obs"], rows["obs_next"], rows["act"], rows["rew"], done))]
+
+
+def store(buffer: Any, row: Row) -> None:
     info = {"TimeLimit.truncated": row["truncated"] and not row["terminated"]}
-    fields = (row["obs"], row["obs_next"], row["act"], row["rew"], done)
-    buffer.add(*map(stacked, fields), [info])
+    buffer.add(*as_from_env(row, 0), [info])
+
+
+def store_many(buffer: Any, rows: Rows) -> None:
+    infos = [[{"TimeLimit.truncated": cut}] for cut in rows["truncated"] & ~rows["terminated"]]
+    buffer.extend(*as_from_env(rows, 1), infos)
 
 
 def shaped(column: Any, example: Any) -> Any:
@@ -74,6 +85,9 @@ class Buffer(BufferAdapter):
     def add(self, row: Row) -> None:
         store(self.buffer, row)
 
+    def extend(self, rows: Rows) -> None:
+        store_many(self.buffer, rows)
+
     def reset(self) -> None:
         self.buffer.reset()
 
@@ -95,6 +109,23 @@ class DictBuffer(Buffer):
     obs_depths = (1,)
 
 
+class CompactBuffer(Buffer):
+    """`optimize_memory_usage`: one slot holds the newest `obs_next`, and cannot be sampled."""
+
+    time_limits = False  # it refuses `handle_timeout_termination`
+    lacks_obs_next = ("terminated",)
+
+    def __init__(self, spec: BufferSpec) -> None:
+        settings = {"optimize_memory_usage": True, "handle_timeout_termination": False}
+        self.example = spec.example
+        self.buffer = build(
+            self.buffer_class, replace(spec, capacity=spec.capacity + 1), **settings
+        )
+
+    def __len__(self) -> int:
+        return int(self.buffer.size() - self.buffer.full)
+
+
 class Returns(ReturnsAdapter):
     seeding = "global"
 
@@ -103,6 +134,9 @@ class Returns(ReturnsAdapter):
 
     def add(self, row: Row) -> None:
         store(self.buffer, row)
+
+    def extend(self, rows: Rows) -> None:
+        store_many(self.buffer, rows)
 
     def reset(self) -> None:
         self.buffer.reset()
@@ -185,6 +219,7 @@ class TD3(TorchLearner):
 
 SUBJECTS = {
     "ReplayBuffer": Buffer,
+    "ReplayBuffer(optimize_memory_usage)": CompactBuffer,
     "DictReplayBuffer": DictBuffer,
     **({"NStepReplayBuffer": Returns} if HAS_N_STEP else {}),
     "TD3": TD3,

@@ -1,6 +1,7 @@
 """Tianshou. Release 2 split each policy from its algorithm; both layouts are tried."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module, util
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from rlspec_properties.adapters import torch_parts as parts
 from rlspec_properties.adapters.by_name import NamedBuffer, NamedOffline, adapt
+from rlspec_properties.chapters.buffer.protocol import BufferAdapter
 from rlspec_properties.chapters.offline.protocol import Which
 from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
 from rlspec_properties.chapters.td3.protocol import LearnerAdapter as LearnerAdapter
@@ -18,7 +20,7 @@ from rlspec_properties.chapters.td3.protocol import LearnerSpec
 from rlspec_properties.chapters.td3.protocol import Weights as Weights
 from rlspec_properties.chapters.td3.torch_learner import TorchLearner, TorchNetworks
 from rlspec_properties.core.arrays import Array
-from rlspec_properties.core.rows import Row, Rows
+from rlspec_properties.core.rows import Row, Rows, select
 from rlspec_properties.core.verdicts import Unsupported
 
 SPLIT = util.find_spec("tianshou.algorithm") is not None
@@ -43,14 +45,27 @@ class Buffer(NamedBuffer):
     by_reference = ("load",)  # from_data is for HDF5 datasets, and "manages" the batch it is given
 
     def extend(self, rows: Rows) -> None:
-        self.buffer.update(self.from_data(rows))
+        self.buffer.update(self.from_data(rows) if len(rows["rew"]) else data.ReplayBuffer(1))
 
 
-def filled(rows: Rows) -> Any:
+class CompactBuffer(Buffer):
+    """`ignore_obs_next`: a row with no successor gets its own `obs` as `obs_next`."""
+
+    buffer_class = partial(data.ReplayBuffer, ignore_obs_next=True)
+    lacks_obs_next = ("terminated", "truncated", "newest")
+    load = BufferAdapter.load  # from_data takes no options
+
+    def extend(self, rows: Rows) -> None:
+        if len(rows["rew"]) > 10_000:
+            raise Unsupported("too many rows to add one by one")
+        self.buffer.update(filled(rows, ignore_obs_next=True))
+
+
+def filled(rows: Rows, **options: bool) -> Any:
     """A buffer that was given the rows as a collector gives them."""
-    buffer = data.ReplayBuffer(len(rows["rew"]))
-    for position in range(buffer.maxsize):
-        buffer.add(data.Batch({key: column[position] for key, column in rows.items()}))
+    buffer = data.ReplayBuffer(max(len(rows["rew"]), 1), **options)
+    for position in range(len(rows["rew"])):
+        buffer.add(data.Batch(select(rows, position)))
     return buffer
 
 
@@ -180,6 +195,8 @@ class Offline(Algorithm, NamedOffline):
     def __init__(self, spec: LearnerSpec, capacity: int) -> None:
         self.build(spec)
         self.buffers = {"source": data.ReplayBuffer(capacity)}
+        if SPLIT and self.algorithm.process_buffer.__qualname__.startswith("OfflineAlgorithm."):
+            raise Unsupported("process_buffer returns its argument, so there is nothing to check")
 
     def add(self, which: Which, row: Row) -> None:
         self.buffers[which].add(data.Batch(dict(row)))
@@ -191,6 +208,7 @@ class Offline(Algorithm, NamedOffline):
 SUBJECTS = {
     "Batch": Converter,
     "ReplayBuffer": Buffer,
+    "ReplayBuffer(ignore_obs_next)": CompactBuffer,
     "compute_nstep_return": Returns,
     "TD3": TD3,
     "TD3BC": TD3BC,

@@ -11,16 +11,16 @@ from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 from torchrl import data
 from torchrl.envs.transforms import MultiStepTransform
-from torchrl.objectives import SoftUpdate, TD3BCLoss
+from torchrl.objectives import TD3BCLoss
 
 from rlspec_properties.adapters import torch_parts as parts
 from rlspec_properties.chapters.batch.protocol import ConverterAdapter
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter, BufferSpec
 from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
 from rlspec_properties.chapters.td3.protocol import LearnerAdapter as LearnerAdapter
-from rlspec_properties.chapters.td3.protocol import LearnerSpec
+from rlspec_properties.chapters.td3.protocol import LearnerSpec as LearnerSpec
 from rlspec_properties.chapters.td3.protocol import Weights as Weights
-from rlspec_properties.chapters.td3.torch_learner import TorchLearner
+from rlspec_properties.chapters.td3.torch_learner import TorchLearner as TorchLearner
 from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.rows import Row, Rows
 from rlspec_properties.core.verdicts import Unsupported
@@ -75,7 +75,7 @@ def as_steps(rows: Rows) -> Any:
 
 
 def as_rows(steps: Any) -> Rows:
-    rows = steps.cpu().numpy()
+    rows = steps.to_dict()
     following = rows.pop("next")
     return {
         "obs": rows.pop("observation"),
@@ -103,7 +103,10 @@ class Buffer(BufferAdapter):
         if spec.device == "sim":
             raise Unsupported("the simulated device has no generator")
         self.generator = torch.Generator(spec.device).manual_seed(spec.seed)
-        self.buffer = replay_buffer(spec, generator=self.generator)
+        self.buffer = self.build(spec)
+
+    def build(self, spec: BufferSpec) -> Any:
+        return replay_buffer(spec, generator=self.generator)
 
     def __len__(self) -> int:
         return len(self.buffer)
@@ -135,6 +138,16 @@ class Buffer(BufferAdapter):
         return as_rows(self.buffer[torch.from_numpy(index)])
 
 
+class PlainBuffer(Buffer):
+    def build(self, spec: BufferSpec) -> Any:
+        storage = data.LazyTensorStorage(spec.capacity, device=spec.device)
+        return data.ReplayBuffer(storage=storage, generator=self.generator)
+
+    def sample(self, count: int) -> Rows:
+        steps, info = self.buffer.sample(count, return_info=True)
+        return {**as_rows(steps), "index": info["index"]}
+
+
 class Actor(nn.Module):
     def __init__(self, obs_dim: int, act_dim: int, hidden: int, max_action: float) -> None:
         super().__init__()
@@ -154,10 +167,15 @@ class Critic(nn.Module):
 
 
 def build_loss(
-    sizes: tuple[int, int, int], max_action: float, gamma: float, device: str, **settings: float
+    loss_class: Any,
+    sizes: tuple[int, int, int],
+    max_action: float,
+    gamma: float,
+    device: str,
+    **settings: float,
 ) -> Any:
     actor, critic = Actor(*sizes, max_action).to(device), Critic(*sizes).to(device)
-    loss = TD3BCLoss(
+    loss = loss_class(
         TensorDictModule(actor, ["observation"], ["action"]),
         TensorDictModule(critic, ["observation", "action"], ["state_action_value"]),
         bounds=(-max_action, max_action),
@@ -169,7 +187,7 @@ def build_loss(
 
 @cache
 def value_estimator(gamma: float, device: str) -> Any:
-    return build_loss((1, 1, 1), 1.0, gamma, device).value_estimator
+    return build_loss(TD3BCLoss, (1, 1, 1), 1.0, gamma, device).value_estimator
 
 
 class Returns(ReturnsAdapter):
@@ -189,6 +207,9 @@ class Returns(ReturnsAdapter):
     def extend(self, rows: Rows) -> None:
         self.buffer.extend(as_steps(rows))
 
+    def reset(self) -> None:
+        self.buffer.empty()
+
     def targets(self, value: Callable[[Array], Array], draws: int) -> tuple[Array, ...]:
         steps = self.buffer[:].clone()
         values = torch.from_numpy(value(parts.array(steps["next", "observation"])))
@@ -197,75 +218,10 @@ class Returns(ReturnsAdapter):
         return parts.array(steps["action"]), parts.array(targets)[:, 0], steps["observation"]
 
 
-class Learner(TorchLearner):
-    """The loss's `forward`, with its default settings, and `SoftUpdate`, in a plain loop."""
-
-    cloning = True
-    caller_schedules = True
-    seeding = "global"
-
-    def __init__(self, spec: LearnerSpec) -> None:
-        self.spec, self.updates = spec, 0
-        loss = self.loss = build_loss(
-            (spec.obs_dim, spec.act_dim, spec.hidden),
-            spec.max_action,
-            spec.gamma,
-            spec.device,
-            policy_noise=spec.noise_std,
-            noise_clip=spec.noise_clip,
-            alpha=spec.alpha,
-        )
-        self.soft_update = SoftUpdate(loss, tau=spec.tau)
-        policy, critics = layers(loss.actor_network_params), layers(loss.qvalue_network_params)
-        self.optimizers = [
-            parts.optimizer_class(spec)(p, lr=spec.learning_rate) for p in (policy, critics)
-        ]
-        lagged = layers(loss.target_actor_network_params), layers(loss.target_qvalue_network_params)
-        networks = []
-        for actor, stacked in ((policy, critics), lagged):
-            networks += [actor, *([weight.detach()[i] for weight in stacked] for i in range(2))]
-        self.adopt(spec, *networks)
-
-    def give(self, rows: Rows) -> None:
-        self.steps = as_steps(rows).to(self.spec.device)
-
-    def update(self, times: int) -> None:
-        actor_optimizer, critic_optimizer = self.optimizers
-        for _ in range(times):
-            self.updates += 1
-            actor_steps = self.updates % self.spec.update_actor_freq == 0
-            losses = self.loss(self.steps.clone())
-            for optimizer in self.optimizers:
-                optimizer.zero_grad()
-            (losses["loss_qvalue"] + (losses["loss_actor"] if actor_steps else 0)).backward()
-            critic_optimizer.step()
-            if actor_steps:
-                actor_optimizer.step()
-                self.soft_update.step()
-
-    def save(self) -> bytes:
-        states = [part.state_dict() for part in (self.loss, *self.optimizers)]
-        return parts.serialized({"states": states, "updates": self.updates})
-
-    def restore(self, saved: bytes) -> None:
-        checkpoint = parts.deserialized(saved)
-        self.updates = checkpoint["updates"]  # the loop is the caller's, and so is its counter
-        for part, state in zip((self.loss, *self.optimizers), checkpoint["states"], strict=True):
-            part.load_state_dict(state)
-
-
-def layers(parameters: Any) -> list[Tensor]:
-    return [
-        parameters["module", "layers", layer, part]
-        for layer in "024"
-        for part in ("weight", "bias")
-    ]
-
-
 SUBJECTS = {
     "TensorDict": Converter,
     "TensorDict.clone": CloningConverter,
     "TensorDictReplayBuffer": Buffer,
+    "ReplayBuffer": PlainBuffer,
     "MultiStepTransform+TD3BCLoss": Returns,
-    "TD3BCLoss": Learner,
 }

@@ -43,7 +43,8 @@ def forms(layouts: Sequence[str]) -> list[tuple[Kind, str, str]]:
     if ODD[0] in layouts:
         pairs += product(["plain"], WIDE_UNSIGNED)
     for layout, dtype in pairs:
-        if layout not in only:
+        # torch itself segfaults on copying an unaligned complex128, which is no library's fault.
+        if layout not in only and (layout, dtype) != ("unaligned", "complex128"):
             found.append(("array", dtype, layout))
         if layout in (*SOUND, "broadcast") or dtype in only.get(layout, ()):
             found.append(("tensor", dtype, layout))
