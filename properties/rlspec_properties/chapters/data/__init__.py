@@ -1,1 +1,1 @@
-"""Exact checks of a dataset file."""
+"""What a dataset on disk must be, by exact checks alone."""

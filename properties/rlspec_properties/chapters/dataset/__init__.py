@@ -1,1 +1,1 @@
-"""Loaders of offline datasets."""
+"""Loaders, which turn a dataset on disk into rows."""

@@ -1,0 +1,57 @@
+"""What a dataset holds, in a few numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from rlspec_properties.chapters.data.record import Array, Dataset
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """Plain values, for JSON. Numbers that are not finite are left out of the ranges."""
+    shapes = {key: list(array.shape) for key, array in dataset.arrays.items()}
+    facts: dict[str, Any] = {"layout": dataset.layout, "shapes": shapes}
+    if (steps := dataset.steps) is None:
+        return facts
+    last, lengths = steps.last_rows, steps.lengths
+    terminated = int(steps.terminated.sum())
+    with np.errstate(all="ignore"):
+        returns = np.add.reduceat(steps.rewards, last - lengths + 1, dtype=np.float64)
+    return facts | {
+        "rows": len(steps.rewards),
+        "episodes": len(last),
+        "terminated": terminated,
+        "truncated": len(last) - terminated - len(dataset.unflagged),
+        "unflagged": len(dataset.unflagged),
+        "lengths": _spread(lengths),
+        "returns": _spread(returns),
+        "actions": {key: _spread(array) for key, array in steps.actions.items()},
+    }
+
+
+def sentences(facts: dict[str, Any]) -> list[str]:
+    if "rows" not in facts:
+        return [f"{facts['layout']}, with the shapes {facts['shapes']}"]
+    ways = [f"{facts[way]:,} {way}" for way in ("terminated", "truncated", "unflagged")]
+    size = f"{_counted(facts['rows'], 'row')} in {_counted(facts['episodes'], 'episode')}"
+    spreads = {"lengths": facts["lengths"], "returns": facts["returns"], **facts["actions"]}
+    return [f"{facts['layout']}, {size}: {', '.join(ways)}"] + [
+        f"{name} from {spread['min']:.6g} to {spread['max']:.6g}, mean {spread['mean']:.4g}"
+        for name, spread in spreads.items()
+        if spread
+    ]
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def _spread(values: Array) -> dict[str, float] | None:
+    finite = np.isfinite(values)
+    values = values if finite.all() else values[finite]
+    if values.size == 0:
+        return None
+    least, greatest = values.min().item(), values.max().item()
+    with np.errstate(over="ignore"):
+        mean = np.clip(values.mean(dtype=np.float64), least, greatest).item()
+    return {"min": least, "mean": mean, "max": greatest}

@@ -1,0 +1,76 @@
+"""Tiny datasets. Rows are numbered 100, 101… in the first episode and 200… in the second."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeAlias
+
+from rlspec_properties.chapters.dataset.protocol import Format
+from rlspec_properties.core.case import Case, fewer
+
+Ending: TypeAlias = Literal["terminated", "truncated", "both", "unflagged"]
+Episode: TypeAlias = tuple[int, Ending]
+
+
+@dataclass(frozen=True, repr=False)
+class DatasetFile(Case):
+    """At least two episodes, of which the first has two rows or more.
+
+    In a flat file only the last may be unflagged. Without `timeouts`, the truncated ones are of one
+    length, which no other passes.
+    """
+
+    episodes: tuple[Episode, ...]
+    format: Format = "hdf5"
+    next_observations: bool = True
+    timeouts: bool = True
+    flags: Literal["bool", "float", "column"] = "bool"
+    extras: bool = False  # infos/* and metadata/*
+    uneven: tuple[str, int] | None = None  # a column, and how many rows it has too many
+
+    @property
+    def time_limit(self) -> int | None:
+        """The limit that stands in for a missing `timeouts`."""
+        if self.timeouts:
+            return None
+        limited = [length for length, ending in self.episodes if ending in ("truncated", "both")]
+        return limited[0] if limited else 1 + max(length for length, _ in self.episodes)
+
+    @property
+    def has_final_observations(self) -> bool:
+        return self.format == "minari" or self.next_observations
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every loader of the format must take it. It may refuse any other, loudly."""
+        whole = self.timeouts and (self.next_observations or self.format in ("d3rlpy", "minari"))
+        usual = all(ending in ("terminated", "truncated") for _, ending in self.episodes)
+        return whole and usual and self.flags == "bool" and not self.extras
+
+    def simpler(self) -> Iterator[Self]:
+        yield from self.with_defaults("extras", "flags", "timeouts", "next_observations")
+        for place, (length, ending) in enumerate(self.episodes):
+            others: list[tuple[Episode, ...]] = [(), *(((n, ending),) for n in fewer(length, 1))]
+            if ending != "terminated":
+                others.append(((length, "terminated"),))
+            for other in others:
+                episodes = self.episodes[:place] + other + self.episodes[place + 1 :]
+                if len(episodes) > 1 and episodes[0][0] > 1:
+                    yield replace(self, episodes=episodes)
+
+    def __str__(self) -> str:
+        words = {"both": "terminated and truncated"}
+        episodes = [
+            f"{first}{f'-{first + length - 1}' if length > 1 else ''} {words.get(ending, ending)}"
+            for first, (length, ending) in zip(range(100, 10**9, 100), self.episodes, strict=False)
+        ]
+        traits = {
+            "no next_observations": not self.next_observations and self.format in ("hdf5", "npz"),
+            f"no timeouts and a time limit of {self.time_limit}": not self.timeouts,
+            "float flags": self.flags == "float",
+            "flags and rewards of shape (N, 1)": self.flags == "column",
+            "infos and metadata": self.extras,
+        }
+        notes = [trait for trait, holds in traits.items() if holds]
+        if self.uneven:
+            notes.append(f"{self.uneven[1]:+} rows of {self.uneven[0]}")
+        return f"{self.format} with " + "; ".join([f"the rows {', '.join(episodes)}", *notes])

@@ -1,0 +1,99 @@
+"""Giving a loader a file, and finding out which rows came back."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, get_args
+from unittest.mock import patch
+
+import numpy as np
+
+from rlspec_properties.chapters.dataset.cases import DatasetFile, Episode
+from rlspec_properties.chapters.dataset.files import NEEDS, write
+from rlspec_properties.chapters.dataset.loaded import Loaded
+from rlspec_properties.chapters.dataset.model import Array
+from rlspec_properties.chapters.dataset.protocol import Format, LoaderAdapter
+from rlspec_properties.core.case import Case
+from rlspec_properties.core.driver import Driver, driver
+from rlspec_properties.core.verdicts import AdapterError, NotOffered, Raised, Unsupported
+
+FIELDS = ("obs", "act", "rew", "obs_next", "terminated")
+
+
+@driver
+class Loaders(Driver[LoaderAdapter]):
+    protocol = LoaderAdapter
+
+    def _modules(self) -> set[str]:
+        return {module for each in self.adapter.formats for module in NEEDS[each]}
+
+    def warm_up(self) -> None:
+        for module in filter(find_spec, self._modules()):
+            import_module(module)
+
+    def fit(self, case: Case) -> Case:
+        assert isinstance(case, DatasetFile)
+        if not all(map(find_spec, self._modules())):
+            raise NotOffered("its files need the extra data: pip install 'rlspec[data]'")
+        if case.format not in self.adapter.formats:
+            taken: list[Format] = [
+                each for each in get_args(Format) if each in self.adapter.formats
+            ]
+            case = replace(case, format=taken[0])
+        if case.format in ("d3rlpy", "minari"):
+            case = replace(case, next_observations=False, timeouts=True, flags="bool")
+        return replace(case, episodes=self._fit_episodes(case))
+
+    def _fit_episodes(self, case: DatasetFile) -> tuple[Episode, ...]:
+        """Leave no ending that the file, and what the loader is told, would not show."""
+        limit, fitted = max(length for length, _ in case.episodes), []
+        for place, (length, ending) in enumerate(case.episodes, 1):
+            if ending == "unflagged" and place < len(case.episodes):
+                ending = "truncated"
+            if not case.timeouts:
+                if ending in ("truncated", "both") and not self.adapter.takes_time_limit:
+                    ending = "terminated"
+                length = limit if ending in ("truncated", "both") else length
+            fitted.append((length, ending))
+        if not case.timeouts and any(ending in ("truncated", "both") for _, ending in fitted):
+            # Whatever reaches the limit is truncated there.
+            at_limit: dict[str, Any] = {"terminated": "both", "unflagged": "truncated"}
+            fitted = [(n, at_limit.get(end, end) if n == limit else end) for n, end in fitted]
+        return tuple(fitted)
+
+    def load(self, case: DatasetFile) -> Loaded:
+        """Load a file. A loud refusal of one that is not plain is no silent fault."""
+        try:
+            return self.insist(case)
+        except Raised as raised:
+            if case.is_plain:
+                raise
+            raise Unsupported("it refuses such files") from raised
+
+    def insist(self, case: DatasetFile) -> Loaded:
+        return Loaded(case, _checked(self.answer(case)))
+
+    def answer(self, case: DatasetFile) -> object:
+        with (
+            TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+            patch.dict(os.environ, MINARI_DATASETS_PATH=folder, D4RL_DATASET_DIR=folder),
+        ):
+            path = write(case, Path(folder))
+            loader = self.call_quietly(self.adapter)
+            loader.time_limit = case.time_limit if loader.takes_time_limit else None
+            return self.call_quietly(loader.load, path)
+
+
+def _checked(answer: object) -> dict[str, Array]:
+    if not isinstance(answer, Mapping) or not {*FIELDS} <= {*answer} <= {*FIELDS, "truncated"}:
+        found = sorted(map(str, answer)) if isinstance(answer, Mapping) else type(answer).__name__
+        raise AdapterError(f"load must return a dict of {FIELDS}, and perhaps truncated: {found}")
+    rows = {key: np.asarray(value) for key, value in answer.items()}
+    for key, array in rows.items():
+        if array.dtype.kind not in "biuf" or array.ndim == 0:
+            raise AdapterError(f"load must return {key!r} as an array of numbers, one for each row")
+    return rows

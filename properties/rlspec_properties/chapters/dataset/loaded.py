@@ -1,0 +1,79 @@
+"""What a loader returned, beside what the file held. A row is known by its action."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rlspec_properties.chapters.dataset.cases import DatasetFile
+from rlspec_properties.chapters.dataset.model import VALUES, Array, Step, steps_of
+from rlspec_properties.core.verdicts import Violation
+
+TOLERANCE = 1e-6  # relative: room for a round trip in float32
+
+
+@dataclass(frozen=True)
+class Loaded:
+    case: DatasetFile
+    rows: dict[str, Array]
+
+    @cached_property
+    def written(self) -> list[Step]:
+        return steps_of(self.case)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """The step of the file that each row stands for."""
+        counts = {key: len(array) for key, array in self.rows.items()}
+        if len({*counts.values()}) > 1:
+            raise Violation("the columns differ in length", "one length", counts, "values: lengths")
+        by_number = {step.number: step for step in self.written}
+        return [by_number[number] for number in self.expect_known("act")]
+
+    def numbers(self, key: str) -> list[int | None]:
+        """For each row, the number of the file's row from which its value comes, if any does."""
+        known = [step.number for step in self.written]
+        if key.startswith("obs"):
+            known += [step.number + 1 for step in self.written if step.ending]
+        table = np.stack([VALUES[key.removesuffix("_next")](n).ravel() for n in known])
+        values = self.rows[key]
+        if values.size != len(values) * table.shape[1]:
+            return [None] * len(values)
+        values = values.reshape(len(values), 1, table.shape[1])
+        same = (np.abs(values - table) <= TOLERANCE * np.abs(table)).all(axis=2)
+        return [known[row.argmax()] if row.any() else None for row in same]
+
+    def expect_known(self, key: str) -> list[int]:
+        numbers = self.numbers(key)
+        if None in numbers:
+            first = VALUES[key](self.written[0].number)
+            raise Violation(
+                f"{numbers.count(None)} of {len(numbers)} rows of {key} are nowhere in the file",
+                f"values such as {spelt(first)}",
+                spelt(self.rows[key][numbers.index(None)]),
+                f"values: {key}",
+            )
+        return [number for number in numbers if number is not None]
+
+    def expect_values_in_place(self, key: str) -> None:
+        for step, number in zip(self.steps, self.expect_known(key), strict=True):
+            if number != step.number:
+                what = f"the action of row {step.number} comes with another row's {key}"
+                raise Violation(what, f"that of {step.number}", f"that of {number}", f"slip: {key}")
+
+    def flags(self, key: str) -> list[tuple[Step, bool]]:
+        values = self.rows[key]
+        if values.size != len(values) or not np.isin(values, (0, 1)).all():
+            what = f"{key} is no column of flags"
+            raise Violation(what, "0 or 1 for each row", spelt(values), f"values: {key}")
+        return list(zip(self.steps, values.astype(bool).ravel().tolist(), strict=True))
+
+    def ends_by_time(self, step: Step) -> bool:
+        """Whether the step is the last that came back of an episode that did not terminate."""
+        episode = [each for each in self.written if each.number // 100 == step.number // 100]
+        later = [each for each in episode if each.number > step.number]
+        return not episode[-1].terminated and not {*later} & {*self.steps}
+
+
+def spelt(values: Array) -> str:
+    return np.array2string(values, separator=", ", threshold=8, formatter={"all": "{:.7g}".format})

@@ -1,0 +1,131 @@
+"""`rlspec data`: describe a dataset, and judge it by the `data.*` rules."""
+
+import math
+import os
+import re
+import sys
+import time
+from argparse import Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from rlspec_properties.cli.options import Commands, add_report_options, report_options
+from rlspec_properties.core.verdicts import CannotStart
+
+EXIT_CODES = """exit codes:
+  0    nothing failed at the level must
+  1    a must failed, or a known failure passes
+  2    the dataset could not be read, or nothing was checked
+  130  the run was interrupted"""
+LARGE = 20_000_000  # bytes; a log shows the progress of a file from this size on
+PATIENCE = 2  # seconds, after which it shows that of any file
+
+
+def add_parser(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "data",
+        help="describe an offline dataset and look for faults in it",
+        epilog=EXIT_CODES,
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("path", metavar="PATH", help="an HDF5 or npz file, or the folder of a Minari dataset")
+    add(
+        "--terminals",
+        choices=("termination", "truncation", "ending", "goal"),
+        help="what the file's terminals or dones mark",
+    )
+    add("--time-limit", metavar="N", type=int, help="episodes are cut after N steps")
+    add("--max-action", metavar="X", type=float, help="actions must lie within -X and X")
+    add_report_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.time_limit is not None and not 0 < arguments.time_limit <= sys.maxsize:
+        raise CannotStart(f"--time-limit must be a number of steps, not {arguments.time_limit}")
+    if arguments.max_action is not None and not 0 < arguments.max_action < math.inf:
+        raise CannotStart(f"--max-action must be finite and above 0, not {arguments.max_action:g}")
+    path = Path(os.path.abspath(os.path.expanduser(arguments.path)))  # noqa: PTH100, PTH111
+    try:
+        files = _files(path)
+        large = sum(file.stat().st_size for file in files) >= LARGE
+    except OSError as error:
+        raise CannotStart(f"cannot read {arguments.path}: {error.strerror}") from error
+
+    from rlspec_properties.chapters import catalogue
+    from rlspec_properties.chapters.data.description import describe, sentences
+    from rlspec_properties.runner import provenance, records, terminal
+    from rlspec_properties.runner.report import Report
+    from rlspec_properties.runner.session import Session
+
+    rules, subject = catalogue(["data"]), _name(path)
+    session = Session(report_options(arguments), rules)
+    checks = session.plan({subject: list(rules)}, files)
+
+    from rlspec_properties.adapters.ref.loaders import read_record
+
+    words = arguments.terminals, arguments.time_limit, arguments.max_action
+    with _progress(large) as step:
+        try:
+            dataset = read_record(path, *words, lambda part, *at: step(f"reading {part}", *at))
+        except (ValueError, ImportError) as error:
+            raise CannotStart(_with_flags(str(error))) from error
+        facts, results = describe(dataset), []
+        with suppress(KeyboardInterrupt):
+            for done, check in enumerate(checks):
+                step(f"checking {check.rule}", done, len(checks))
+                results.append(records.judge(subject, rules[check.rule], dataset))
+    readers = [name for name in ("numpy", "h5py", "minari") if name in sys.modules]
+    report = Report(arguments.path, provenance.versions({}, readers), extra={"dataset": facts})
+    session.begin(f"rlspec data {arguments.path}", report)
+    for sentence in ("", *sentences(facts)):
+        terminal.say(sentence)
+    for result in results:
+        session.add(result)
+    return session.finish()
+
+
+def _files(path: Path) -> list[Path]:
+    """What a report must not overwrite."""
+    return [*path.glob("data/*"), *path.glob("*.hdf5"), *path.glob("metadata.json"), path]
+
+
+def _name(path: Path) -> str:
+    """A Minari dataset has its folder's name, from wherever within it is given."""
+    if path.name in ("main_data.hdf5", "metadata.json") and path.parent.name == "data":
+        path = path.parent
+    return (
+        path.parent.name if path.name == "data" and (path / "metadata.json").exists() else path.name
+    )
+
+
+def _with_flags(message: str) -> str:
+    """The reader's advice names its arguments."""
+    message = re.sub(r"\bterminals='(\w+)'", r"--terminals \1", message)
+    return message.replace("time_limit=N", "--time-limit N")
+
+
+@contextmanager
+def _progress(large: bool) -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal. A log gets at most twenty lines for reading, and one for each rule."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from rlspec_properties.runner.terminal import plain
+
+    console, start = Console(stderr=True), time.monotonic()
+    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    task = bar.add_task("opening", total=None)
+
+    def step(doing: str, done: int, total: int) -> None:
+        line = plain(f"{doing} ({done + 1} of {total})").plain
+        if console.is_terminal:
+            bar.update(task, completed=done, total=total, description=line)
+        elif (large or time.monotonic() - start > PATIENCE) and done % math.ceil(total / 20) == 0:
+            print(line, file=sys.stderr, flush=True)
+
+    with bar if console.is_terminal else nullcontext():
+        yield step

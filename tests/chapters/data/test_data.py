@@ -1,0 +1,193 @@
+"""`rlspec data` on clean files, and on files with one fault each."""
+
+import json
+
+import numpy as np
+import pytest
+
+from rlspec_properties.chapters import catalogue
+from rlspec_properties.cli import data as command
+from rlspec_properties.cli import main
+from tests.conftest import Run
+from tests.dataset_files import flat, write_flat, write_minari
+
+CLEAN = "3T 4| 2T 4|"
+
+
+@pytest.fixture
+def data(tmp_path, capfd):
+    def run(source, *arguments):
+        path = write_flat(tmp_path / "a.npz", source) if isinstance(source, dict) else source
+        report = tmp_path / "report.json"
+        code = main(["data", str(path), "--json", str(report), *map(str, arguments)])
+        document = json.loads(report.read_text()) if report.exists() else None
+        return Run(code, *capfd.readouterr(), document)
+
+    return run
+
+
+def failures(run):
+    return {x["rule"]: x["message"] for x in run.report["results"] if x["outcome"] == "fail"}
+
+
+def changed(key, rows, value, story=CLEAN, without=""):
+    columns = flat(story, without)
+    columns[key] = columns[key].astype(np.float32)
+    columns[key][rows] = value
+    return columns
+
+
+def as_d3rlpy(columns, story):
+    ends = flat(story)
+    del columns["timeouts"]
+    return columns | {"episode_terminals": ends["terminals"] | ends["timeouts"]}
+
+
+def test_a_clean_file_is_described_and_passes_every_rule(data):
+    run = data(flat(CLEAN), "--strict", "--max-action", 1)
+    assert (run.code, run.err) == (0, "")
+    assert run.outcomes() == {("a.npz", rule): "pass" for rule in catalogue(["data"])}
+    assert "flat, 13 rows in 4 episodes: 2 terminated, 2 truncated, 0 unflagged" in run.out
+    facts = run.report["dataset"]
+    assert facts["lengths"] == {"min": 2, "mean": 3.25, "max": 4}
+    assert (facts["returns"]["min"], facts["returns"]["max"]) == (-1606, -303)
+    assert facts["actions"]["actions"]["max"] == 403 / 1024
+
+
+FAULTS = [
+    ("data.columns", flat(CLEAN) | {"actions": np.ones((6, 1))}, "'actions' has 6"),
+    ("data.columns", flat(CLEAN) | {"infos/qpos": np.ones(9)}, "'infos/qpos' has 9"),
+    ("data.finite", changed("observations", [1, 5], np.nan), "2 rows: 1, 5"),
+    ("data.finite", changed("rewards", slice(None), np.inf), "13 rows: 0, 1, 2, 3, 4, ..."),
+    ("data.finite", changed("terminals", 0, np.nan), "'terminals' holds NaN"),
+    ("data.finite", changed("actions", 4, np.nan), "1 row: 4"),
+    ("data.next-observation", changed("next_observations", (4, 1), -202.0001), "1 row: 4"),
+    ("data.next-observation", flat("3T 4| 2T", "timeouts"), "pass --time-limit N"),
+    ("data.terminal-runs", changed("terminals", [1, 7], 1), "2 rows: 1, 7"),
+    ("data.terminal-runs", changed("terminals", 3, 1), "1 row: 2"),
+    ("data.terminal-runs", changed("terminals", [4, 5], 1, CLEAN, "next_observations"), "row: 4"),
+    ("data.terminal-runs", as_d3rlpy(changed("terminals", 1, 1), CLEAN), "1 row: 1"),
+    ("data.terminal-lengths", flat("4T 4T 4T", "timeouts"), "on step 4"),
+    ("data.terminal-lengths", flat("4T| 4T| 4T| 2|"), "3 rows: 3, 7, 11"),
+    ("data.tail", flat("3T 4"), "4 of the rows"),
+    ("data.action-bounds", changed("actions", [3, 4], [[1.001], [-2]]), "2 rows: 3, 4"),
+]
+
+
+@pytest.mark.parametrize(("rule", "columns", "says"), FAULTS, ids=[each[0] for each in FAULTS])
+def test_a_fault_fails_its_own_rule_alone(data, rule, columns, says):
+    run = data(columns, "--max-action", 1)
+    assert list(failures(run)) == [rule]
+    assert says in failures(run)[rule]
+    assert run.code == (catalogue(["data"])[rule].level == "must")
+    assert data(columns, "--max-action", 1, "--strict").code == 1
+
+
+def test_every_rule_has_a_file_that_fails_it():
+    assert {rule for rule, _, _ in FAULTS} == {*catalogue(["data"])}
+
+
+def wider(columns):
+    wide = columns["next_observations"].astype(np.float64) + 1e-9
+    return columns | {"next_observations": wide}
+
+
+@pytest.mark.parametrize(
+    ("columns", "arguments"),
+    [
+        (flat("2T 1T 1T 3T|"), ()),
+        (as_d3rlpy(flat("2T 1T 1T 3|", "next_observations"), "2T 1T 1T 3|"), ()),
+        (flat("3T 3T 3T 5|"), ()),
+        (flat("3T 3T"), ()),
+        (wider(flat(CLEAN)), ()),
+        (flat(CLEAN) | {"metadata/weights": np.ones(3), "infos/seed": np.array(3)}, ()),
+        (changed("actions", 0, 0.4), ("--max-action", 0.4)),
+        (flat(CLEAN, "timeouts"), ("--time-limit", 4)),
+        (flat("4T 4T 4T"), ("--terminals", "termination")),
+        (flat("4T 4T 4T"), ("--terminals", "truncation")),
+        (changed("terminals", [1, 2], 1, "4| 4|"), ("--terminals", "goal")),
+    ],
+)
+def test_a_sound_file_raises_no_alarm(data, columns, arguments):
+    run = data(columns, "--strict", *arguments)
+    assert (run.code, failures(run)) == (0, {})
+
+
+def test_unequal_columns_let_no_rule_about_rows_pass(data):
+    run = data(flat(CLEAN) | {"rewards": np.ones(2)})
+    assert [rule for (_, rule), outcome in run.outcomes().items() if outcome == "pass"] == [
+        "data.finite"
+    ]
+    assert data(flat(CLEAN) | {"rewards": np.ones(2)}, "--only", "data.tail").code != 0
+
+
+def test_an_ambiguous_file_names_the_flags_that_settle_it(data):
+    columns = flat(CLEAN)
+    columns["dones"] = columns.pop("terminals") | columns.pop("timeouts")
+    run = data(columns)
+    assert (run.code, run.report, run.err.count("\n")) == (2, None, 1)
+    assert "pass --terminals termination if" in run.err
+    assert "--time-limit N" in run.err
+    run = data(columns, "--terminals", "ending", "--time-limit", 4, "--strict")
+    assert (run.code, run.report["dataset"]["truncated"]) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [(("--time-limit", 0), "--time-limit"), (("--max-action", "nan"), "--max-action")],
+)
+def test_a_bad_number_is_refused(data, arguments, says):
+    run = data(flat(CLEAN), *arguments)
+    assert (run.code, says in run.err) == (2, True)
+
+
+def test_a_missing_or_empty_file_cannot_start(data, tmp_path):
+    assert "No such file" in data(tmp_path / "none.h5").err
+    assert "no rows" in data({key: array[:0] for key, array in flat(CLEAN).items()}).err
+
+
+def test_the_report_does_not_overwrite_the_dataset(data, tmp_path):
+    assert data(flat(CLEAN), "--json", tmp_path / "a.npz").code == 2
+    assert len(np.load(tmp_path / "a.npz")["rewards"]) == 13
+
+
+def test_a_known_file_excuses_the_faults_that_it_was_written_for(data, tmp_path):
+    known, columns = tmp_path / "known.toml", changed("rewards", 0, np.nan)
+    data(columns, "--write-known", known)
+    assert data(columns, "--known", known).code == 0
+    columns["actions"][0] = np.nan
+    assert data(columns, "--known", known).code == 1
+
+
+def test_a_large_file_shows_progress(data, monkeypatch):
+    monkeypatch.setattr(command, "LARGE", 1)
+    lines = data(flat(CLEAN)).err.splitlines()
+    assert lines[0] == "reading observations (1 of 6)"
+    assert lines[-1] == "checking data.action-bounds (7 of 7)"
+
+
+def test_a_key_stays_text(data):
+    run = data(flat(CLEAN) | {"infos/[red]\x1b[2J": np.ones(1)})
+    assert ("\x1b" in run.out, "[red]" in run.out) == (False, True)
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_minari_is_judged_by_its_own_bounds_and_episodes(data, tmp_path, storage):
+    pytest.importorskip("minari")
+    clean = write_minari(tmp_path / "clean-v0", "2T 1T 1T 3|", storage, nested=True)
+    run = data(clean / "data", "--strict")
+    assert (run.code, set(run.outcomes().values())) == (0, {"pass"})
+    assert {subject for subject, _ in run.outcomes()} == {"clean-v0"}
+    found = failures(data(write_minari(tmp_path / "odd-v0", "2T 2 1T", storage, bound=0.25)))
+    assert list(found) == ["data.tail", "data.action-bounds"]
+    assert ("1 row: 3" in found["data.tail"], "1 row: 4" in found["data.action-bounds"]) == (1, 1)
+    assert data(clean, "--json", clean / "data" / "metadata.json").code == 2
+
+
+def test_a_minari_episode_that_lacks_an_observation_is_named(data, tmp_path):
+    pytest.importorskip("minari")
+    import h5py
+
+    with h5py.File(write_minari(tmp_path, "2T 2T") / "data" / "main_data.hdf5", "a") as file:
+        file["episode_1/observations"].resize(2, axis=0)
+    assert "in episode 1" in failures(data(tmp_path))["data.columns"]
