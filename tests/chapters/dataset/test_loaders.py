@@ -81,7 +81,7 @@ def test_an_undeclared_shuffle_is_told_how_to_declare_it():
         (specimens.IgnoresTimeouts, "dataset.windows"),
         (specimens.OneDoneFlag, "dataset.time-limit"),
         (specimens.DropsTheTail, "dataset.complete"),
-        (specimens.KeepsFinalObservations, "dataset.alignment"),
+        (specimens.LateRewards, "dataset.alignment"),
         (specimens.BitwiseFlags, "dataset.flag-types"),
         (specimens.RefusesBothFlags, "dataset.both-flags"),
     ],

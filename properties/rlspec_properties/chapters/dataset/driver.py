@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, get_args
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -16,7 +16,7 @@ from rlspec_properties.chapters.dataset.cases import DatasetFile, Episode
 from rlspec_properties.chapters.dataset.files import NEEDS, write
 from rlspec_properties.chapters.dataset.loaded import Loaded
 from rlspec_properties.chapters.dataset.model import Array
-from rlspec_properties.chapters.dataset.protocol import Format, LoaderAdapter
+from rlspec_properties.chapters.dataset.protocol import FORMATS, LoaderAdapter
 from rlspec_properties.core.case import Case
 from rlspec_properties.core.driver import Driver, driver
 from rlspec_properties.core.verdicts import AdapterError, NotOffered, Raised, Unsupported
@@ -40,10 +40,8 @@ class Loaders(Driver[LoaderAdapter]):
         if not all(map(find_spec, self._modules())):
             raise NotOffered("its files need the extra data: pip install 'rlspec[data]'")
         if case.format not in self.adapter.formats:
-            taken: list[Format] = [
-                each for each in get_args(Format) if each in self.adapter.formats
-            ]
-            case = replace(case, format=taken[0])
+            taken = next(filter(self.adapter.formats.__contains__, FORMATS))
+            case = replace(case, format=taken)
         if case.format in ("d3rlpy", "minari"):
             case = replace(case, next_observations=False, timeouts=True, flags="bool")
         return replace(case, episodes=self._fit_episodes(case))

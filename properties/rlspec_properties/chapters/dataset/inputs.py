@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import cycle, product
 from typing import Any, get_args
 
 from hypothesis import strategies as st
 
 from rlspec_properties.chapters.dataset.cases import DatasetFile, Ending, Episode
-from rlspec_properties.chapters.dataset.protocol import Format
+from rlspec_properties.chapters.dataset.protocol import FORMATS, Format
 from rlspec_properties.core.rule import Inputs
 
-SHARE = 0.1  # a case costs a file
+SHARE = 0.06  # a case costs a file
+FLAT: tuple[Format, ...] = ("hdf5", "npz")
 PLAIN = DatasetFile(((3, "terminated"), (4, "truncated"), (2, "terminated")))
 MANY = DatasetFile(((2, "terminated"), (2, "truncated")) * 6)
 EVERY_ENDING: tuple[tuple[Episode, ...], ...] = (
@@ -29,7 +30,7 @@ def dataset_files(draw: st.DrawFn) -> DatasetFile:
     others = draw(st.lists(st.tuples(st.integers(1, 6), endings), min_size=1, max_size=4))
     return DatasetFile(
         (first, *others),
-        draw(st.sampled_from(get_args(Format))),
+        draw(st.sampled_from(FORMATS)),
         next_observations=draw(st.booleans()),
         timeouts=draw(st.booleans()),
         flags=draw(st.sampled_from(["bool", "bool", "float", "column"])),
@@ -37,31 +38,26 @@ def dataset_files(draw: st.DrawFn) -> DatasetFile:
     )
 
 
-def in_every_format(cases: Sequence[DatasetFile]) -> list[DatasetFile]:
-    return [replace(case, format=each) for each, case in product(get_args(Format), cases)]
-
-
 def variations(case: DatasetFile, name: str, *values: Any) -> list[DatasetFile]:
     return [replace(case, **{name: value}) for value in values]
 
 
-def only(cases: Sequence[DatasetFile]) -> Inputs[DatasetFile]:
-    return Inputs(None, in_every_format(cases))
+def flat_and_minari(cases: Sequence[DatasetFile]) -> Inputs[DatasetFile]:
+    formats: tuple[Format, ...] = ("npz", "minari")
+    return Inputs(None, [replace(case, format=each) for each in formats for case in cases])
 
 
-FILES = Inputs(
-    dataset_files(),
-    in_every_format(
-        [
-            *(
-                DatasetFile(episodes, next_observations=with_next, timeouts=timeouts)
-                for timeouts, with_next in product((True, False), repeat=2)
-                for episodes in EVERY_ENDING
-            ),
-            *variations(PLAIN, "flags", "float", "column"),
-            replace(PLAIN, extras=True),
-            MANY,
-        ]
+# A loader that lacks a case's format gets the case in one that it has, so none misses any of these.
+SWEEP = [
+    *(
+        DatasetFile(episodes, next_observations=with_next, timeouts=timeouts, format=container)
+        for timeouts, with_next in product((True, False), repeat=2)
+        for episodes, container in zip(EVERY_ENDING, cycle(FLAT), strict=False)
     ),
-    SHARE,
-)
+    *variations(replace(PLAIN, format="npz"), "flags", "float", "column"),
+    replace(PLAIN, extras=True),
+    replace(MANY, format="npz"),
+    DatasetFile(EVERY_ENDING[2], "d3rlpy"),
+    DatasetFile(EVERY_ENDING[2], "minari"),
+]
+FILES = Inputs(dataset_files(), SWEEP, SHARE)

@@ -8,15 +8,16 @@ from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 from rlspec_properties.core.declarations import NOT_EMPTY
 
 Format: TypeAlias = Literal["hdf5", "npz", "d3rlpy", "minari"]
+FORMATS: tuple[Format, ...] = ("hdf5", "npz", "d3rlpy", "minari")
 
 
 class LoaderAdapter(ABC):
     """Loads one tiny local file. It must not download anything."""
 
-    formats: ClassVar[Annotated[Collection[Format], NOT_EMPTY]] = ("hdf5",)
+    formats: ClassVar[Annotated[Collection[str], FORMATS, NOT_EMPTY]] = ("hdf5",)
     """What it takes: D4RL's keys in "hdf5" or "npz", a "d3rlpy" 1 file, or a "minari" folder."""
 
-    drops: ClassVar[Collection[Literal["truncated", "tail", "last"]]] = ()
+    drops: ClassVar[Annotated[Collection[str], ("truncated", "tail", "last")]] = ()
     """Rows that it leaves out by design: the last of each episode that was cut short, all after
     the last flag, or the file's last. A row may always go if it would bootstrap from a next
     observation that the file lacks."""

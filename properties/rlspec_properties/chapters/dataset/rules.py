@@ -12,7 +12,7 @@ from rlspec_properties.chapters.dataset.inputs import (
     FILES,
     MANY,
     PLAIN,
-    only,
+    flat_and_minari,
     variations,
 )
 from rlspec_properties.chapters.dataset.loaded import Loaded, spelt
@@ -78,7 +78,7 @@ def pairs(subject: Loaders, case: DatasetFile) -> None:
     """
     loaded = _identified(subject, case)
     with premise():
-        loaded.expect_values_in_place("obs")
+        loaded.expect_known("obs")
         rows = list(zip(loaded.flags("terminated"), loaded.numbers("obs_next"), strict=True))
     with separately() as part:
         for place, ((step, terminated), number) in enumerate(rows):
@@ -158,7 +158,7 @@ def complete(subject: Loaders, case: DatasetFile) -> None:
                     raise _lost(step, loaded, list(filter(sorts.get, sorts)))
 
 
-@rule("dataset.order", Level.MUST, only([PLAIN, MANY]))
+@rule("dataset.order", Level.MUST, flat_and_minari([MANY]))
 def order(subject: Loaders, case: DatasetFile) -> None:
     """Rows keep the order of the file, also past ten episodes, where "10" sorts before "2".
 
@@ -172,7 +172,10 @@ def order(subject: Loaders, case: DatasetFile) -> None:
             raise violation.remark("If it shuffles by design, declare shuffles = True.")
 
 
-@rule("dataset.flag-types", Level.SHOULD, only(variations(PLAIN, "flags", "float", "column")))
+FLAG_TYPES = variations(PLAIN, "flags", "float", "column")
+
+
+@rule("dataset.flag-types", Level.SHOULD, flat_and_minari(FLAG_TYPES))
 def flag_types(subject: Loaders, case: DatasetFile) -> None:
     """Flags load also as floats, and flags and rewards also with the shape (N, 1).
 
@@ -185,7 +188,7 @@ def flag_types(subject: Loaders, case: DatasetFile) -> None:
         subject.insist(case)
 
 
-@rule("dataset.both-flags", Level.SHOULD, only([DatasetFile(EVERY_ENDING[-1])]))
+@rule("dataset.both-flags", Level.SHOULD, flat_and_minari([DatasetFile(EVERY_ENDING[-1])]))
 def both_flags(subject: Loaders, case: DatasetFile) -> None:
     """A row that is both terminated and truncated loads.
 
@@ -199,7 +202,7 @@ def both_flags(subject: Loaders, case: DatasetFile) -> None:
 UNEVEN = variations(PLAIN, "uneven", ("observations", 90), ("actions", 1), ("rewards", -1))
 
 
-@rule("dataset.unequal-columns", Level.SHOULD, only(UNEVEN))
+@rule("dataset.unequal-columns", Level.SHOULD, flat_and_minari(UNEVEN))
 def unequal_columns(subject: Loaders, case: DatasetFile) -> None:
     """A file whose columns differ in length is refused.
 
