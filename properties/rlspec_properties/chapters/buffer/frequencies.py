@@ -17,6 +17,11 @@ from rlspec_properties.core.verdicts import Violation
 BIASED = "the draws are not uniform and independent"
 
 
+def in_any_order(ranks: Array) -> Array:
+    """A sorted sample is no fault. The subject must not have this stream, or shuffles cancel."""
+    return np.random.default_rng(list(b"buffer.sample-uniform")).permuted(ranks, axis=1)
+
+
 def expect_even(
     live: list[int], ranks: Array, groups: Mapping[str, Array], replacement: bool
 ) -> None:

@@ -37,8 +37,14 @@ class Ring:
         ]
         return ring
 
+    def append(self, ends: list[End]) -> None:
+        self.ends += ends
+
     def reset(self) -> None:
         self.first = len(self.ends)
+
+    def starts_episode(self, row: int) -> bool:
+        return row == 0 or self.ends[row - 1] is not None
 
     def terminated(self, row: int) -> bool:
         return self.ends[row] in ("terminated", "both")
@@ -55,6 +61,14 @@ class Ring:
         if self.declared.obs_stored_once or self.declared.withholds:
             written = list(filter(self._kept, written))
         return list(written[-self.capacity :])
+
+    def in_order(self) -> list[int]:
+        """The live rows as `rewrite` takes them."""
+        return self.live()
+
+    def may_release(self, rows: list[int], held_back: int) -> bool:
+        """Whether these are the live rows, while up to `held_back` of the newest wait."""
+        return any(rows == self.live(held) for held in range(held_back + 1))
 
     def has_obs_next(self, row: int) -> bool:
         """Whether a read of this row must give its own next observation."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from rlspec_properties.chapters.buffer.fitting import as_one_load, with_operatio
 from rlspec_properties.chapters.buffer.hints import candidates
 from rlspec_properties.chapters.buffer.model import Ring
 from rlspec_properties.chapters.buffer.protocol import WritingAdapter
+from rlspec_properties.chapters.buffer.schema import States
+from rlspec_properties.chapters.buffer.thinning import Thinning
 from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.case import Case
 from rlspec_properties.core.driver import Driver
@@ -27,6 +29,13 @@ WRONG_ROWS = "wrong rows"
 
 class HistoryDriver(Driver[S], ABC):
     """Drives anything that rows are written to."""
+
+    history_class: ClassVar[type[History]] = History
+    """A later chapter's has more settings. `fit` takes only some of an earlier chapter's cases."""
+
+    def __init__(self, adapter: type[S], device: str) -> None:
+        super().__init__(adapter, device)
+        self._thinning = Thinning()
 
     @classmethod
     def lacking(cls, adapter: type) -> list[str]:
@@ -62,14 +71,19 @@ class HistoryDriver(Driver[S], ABC):
         return candidates(self.adapter, refusal)
 
     def fit(self, case: Case) -> Case:
-        if isinstance(case, History):
-            return self.fit_history(case)
         wrapper: Any = case  # any other case of these rules holds a history
-        fitted: Case = replace(wrapper, history=self.fit_history(wrapper.history))
+        history = case if isinstance(case, History) else wrapper.history
+        if not (isinstance(history, self.history_class) or self._thinning.keeps(case, history)):
+            raise Unsupported("it is much like a case that was tried")
+        if case is history:
+            return self.fit_history(history)
+        fitted: Case = replace(wrapper, history=self.fit_history(history))
         return fitted
 
     def fit_rows(self, history: History) -> History:
         """Fit the shapes of the rows, their endings and the capacity."""
+        if not isinstance(history, self.history_class):
+            history = self.history_class(**vars(history))
         return within_limits(history, self.adapter)
 
     def fit_history(self, history: History) -> History:
@@ -86,19 +100,21 @@ class Played(ABC, Generic[S]):
 
     def __init__(self, driver: HistoryDriver[S], history: History) -> None:
         self.driver, self.history, self.schema = driver, history, history.schema
-        self.ring = Ring(history.capacity, driver.adapter)
+        self.ring = self.new_ring()
         # Each write, its argument and the numbers of its rows.
         self.given: list[tuple[str, Rows, Sequence[int]]] = []
         if driver.adapter.seeding == "global":
             driver.seed_globals(history.seed)
 
+    def new_ring(self) -> Ring:
+        return Ring(self.history.capacity, self.driver.adapter)
+
     def spec_fields(self) -> dict[str, Any]:
-        no_flag = np.zeros(1, bool)
         return {
             "capacity": self.history.capacity,
             "seed": self.history.seed,
             "device": self.driver.device,
-            "example": select(self.schema.rows(np.arange(1), no_flag, no_flag), 0),
+            "example": select(self._rows(np.arange(1), [None]), 0),
         }
 
     def play(self, *steps: Step) -> Self:
@@ -125,10 +141,10 @@ class Played(ABC, Generic[S]):
             if operation == "extend" and not ends:
                 _blame_the_empty_write(raised)
             raise
-        live = self.ring.live() if operation == "rewrite" else None
+        live = self.ring.in_order() if operation == "rewrite" else None
         start = len(self.ring.ends)
-        self.given.append((operation, rows, live or range(start, start + len(ends))))
-        self.ring.ends += ends
+        self.ring.append(ends)
+        self.given.append((operation, rows, live or range(start, len(self.ring.ends))))
 
     def upcoming(self, ends: list[End]) -> dict[str, Any]:
         """The rows that would be written next."""
@@ -154,10 +170,10 @@ class Played(ABC, Generic[S]):
     @abstractmethod
     def read_every_way(self) -> None: ...
 
-    def _rows(self, ids: Array, ends: list[End]) -> dict[str, Any]:
+    def _rows(self, ids: Array, ends: list[End], states: States | None = None) -> dict[str, Any]:
         terminated = np.array([end in ("terminated", "both") for end in ends], bool)
         truncated = np.array([end in ("truncated", "both") for end in ends], bool)
-        return self.schema.rows(ids, terminated, truncated)
+        return self.schema.rows(ids, terminated, truncated, states)
 
 
 def _blame_the_empty_write(raised: Raised) -> None:

@@ -1,7 +1,7 @@
 """Reading a buffer, and comparing what it gives with what was written."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -50,11 +50,23 @@ class PlayedBuffer(Played[BufferAdapter]):
             return count > len(self.ring.live())
         return bool(self.buffer.replacement)
 
+    def independent(self) -> bool:
+        """Whether the draws of one sample are meant to be independent."""
+        return True
+
+    def enough_draws(self) -> int:
+        """So many draws with replacement show every live row."""
+        return draws_to_see_all(len(self.ring.live()))
+
+    def varied(self) -> Self:
+        """Make whatever reads give besides the rows differ from one row to the next."""
+        return self
+
     def read(self, operation: str, *arguments: Any) -> Rows:
         """One read, as arrays. With no count, `sample` draws enough to show every row."""
         if operation == "sample" and not arguments:
             size = len(self.ring.live())
-            wanted = draws_to_see_all(size) if self.replaces(size) else size
+            wanted = self.enough_draws() if self.replaces(size) else size
             count = self.at_most(wanted)
             if count < wanted:
                 return joined(
@@ -206,7 +218,7 @@ def _report_fields(
 
 def index_patterns(index: Array) -> list[Array]:
     """Positions in `index` that cut and order it in ways for which there may be a fast path."""
-    given, rising = np.arange(len(index)), np.unique(index, return_index=True)[1]
+    given, rising = np.arange(len(index)), np.unique(index, return_index=True, axis=0)[1]
     cuts = rising[::-1], rising[1:], rising[:-1], rising[::2], rising[-1:]
     patterns = given, rising, *cuts, np.r_[rising[:1], rising[-2:0:-1], rising[-1:]]
     return [positions for positions in patterns if len(positions)]

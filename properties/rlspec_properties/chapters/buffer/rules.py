@@ -156,7 +156,7 @@ def sample_isolated(subject: BufferDriver, history: History) -> None:
     Source: learners, which normalise and convert their samples in place.
     """
     with premise():
-        run = subject.play(history)
+        run = subject.play(history).varied()
         run.expect_holds()
     reads: list[tuple[Any, ...]] = [(name,) for name in run.reads[:-1]]
     reads += [("sample", run.at_most(count)) for count in (64, 1)]
@@ -229,6 +229,6 @@ def extra_columns(subject: BufferDriver, history: History) -> None:
     subject.play(replace(history, schema=extended)).expect_holds(every_way=True)
     if subject.offers("rewrite"):
         run.schema = extended
-        run.write("rewrite", run.written(np.array(run.ring.live())), [])
+        run.write("rewrite", run.written(np.array(run.ring.in_order())), [])
         run.expect_inputs_isolated()
         run.play(Add(2)).expect_holds(every_way=True)

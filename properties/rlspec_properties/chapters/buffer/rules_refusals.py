@@ -40,7 +40,7 @@ def offer(run: PlayedBuffer, odd: OddRow) -> tuple[str, Array]:
     if odd.flaw == "missing":
         del holder[key]
     elif odd.flaw is not None:
-        shape = len(ends), 5 if odd.flaw == "longer" else 2
+        shape = *rows["terminated"].shape, 5 if odd.flaw == "longer" else 2
         text = np.full(holder[key].shape, "text")
         holder[key] = text if odd.flaw == "text" else np.zeros(shape, holder[key].dtype)
     else:

@@ -23,6 +23,7 @@ from rlspec_properties.chapters.buffer.frequencies import (
     expect_independent,
     expect_no_repeats,
     expect_shuffled,
+    in_any_order,
 )
 from rlspec_properties.chapters.buffer.playing import WRONG_ROWS, brief, expect_ids
 from rlspec_properties.chapters.buffer.reading import PlayedBuffer, index_patterns
@@ -146,14 +147,13 @@ def sample_uniform(subject: BufferDriver, case: Draws) -> None:
     Source: uniform replay as in Mnih et al., arXiv:1312.5602; TorchRL PR 1774.
     """
     run = subject.play(case.history)
-    ranks = draw_ids(run, case, "sample")
-    # A sorted sample is no fault. The subject must not have this stream, or the shuffles cancel.
-    ranks = np.random.default_rng(list(b"buffer.sample-uniform")).permuted(ranks, axis=1)
+    ranks = in_any_order(draw_ids(run, case, "sample"))
     live, replacement = run.ring.live(), run.replaces(ranks.shape[1])
     if not replacement:
         expect_no_repeats(live, ranks)
     expect_even(live, ranks, groups_of_rows(run), replacement)
-    expect_independent(live, ranks, replacement)
+    if run.independent():
+        expect_independent(live, ranks, replacement)
 
 
 def groups_of_rows(run: PlayedBuffer) -> dict[str, Array]:

@@ -7,12 +7,15 @@ and all its other values follow from that number, so any read can be checked fie
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.case import Case
+
+States: TypeAlias = tuple[Array, Array]
+"""Numbers for the state before and after each step, where the next row is not the next step."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,8 +35,11 @@ class Schema(Case):
     extra: bool = False
     layout: str = "plain"
 
-    def rows(self, ids: Array, terminated: Array, truncated: Array) -> dict[str, Any]:
+    def rows(
+        self, ids: Array, terminated: Array, truncated: Array, states: States | None = None
+    ) -> dict[str, Any]:
         """The rows with these numbers and flags, in new arrays."""
+        own, following = states or (ids, ids + 1)
         act = self._fill(ids + 1, self.act_shape, self.act_dtype, salt=1)
         act.reshape(len(ids), math.prod(self.act_shape))[:, 0] = ids
         rew = self._fill(ids + 1, (), self.rew_dtype, salt=2)
@@ -41,13 +47,15 @@ class Schema(Case):
             rew[ids % 7 == 5] = 0
             rew[ids % 23 == 22] *= 2**20  # a rare prize, beside which float32 loses the rest
         rows = {
-            "obs": self._observations(10 * ids),
+            "obs": self._observations(10 * own),
             "act": act,
             "rew": rew,
             "terminated": terminated.copy(),
             "truncated": truncated.copy(),
             # Within an episode this is the next row's obs. At its end, it is no row's.
-            "obs_next": self._observations(10 * ids + np.where(terminated | truncated, 5, 10)),
+            "obs_next": self._observations(
+                np.where(terminated | truncated, 10 * own + 5, 10 * following)
+            ),
         }
         if self.extra:
             rows["weight"] = self._fill(ids + 100, (), "float32", salt=3)

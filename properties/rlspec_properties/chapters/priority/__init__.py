@@ -1,1 +1,1 @@
-"""Prioritised replay."""
+"""Prioritised buffers."""

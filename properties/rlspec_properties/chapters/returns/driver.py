@@ -59,7 +59,8 @@ class PlayedReturns(Played[ReturnsAdapter]):
         act, *rest = self._ask(bootstrap)
         options = [self.ring.live(held) for held in range(self._held_back + 1)]
         ids = self.identify("targets", act, sorted({row for live in options for row in live}))
-        if (present := sorted(set(ids.tolist()))) not in options:
+        present = sorted(set(ids.tolist()))
+        if not self.ring.may_release(present, self._held_back):
             expect_ids("the wrong rows have targets", options[0], present, f"{WRONG_ROWS}: targets")
         return ids, *rest
 

@@ -75,6 +75,8 @@ class Sum:
             terms[2:-2] = ["..."]
         last, (discount, value) = self.window.rows[-1], self.bootstrap
         rewards = f"{' + '.join(terms)} from the rewards of rows {self.row} to {last}"
+        if last - self.row >= len(self.window.rows):
+            rewards += " that are of its environment"
         if self.window.stop == "termination":
             return f"{rewards}, and nothing from value"
         return f"{rewards} + {discount:g}×{value:g} from value(obs_next of row {last})"

@@ -121,7 +121,7 @@ def short_episodes(subject: ReturnsDriver, history: History) -> None:
     with unless_broken(lambda: subject.expect_history(longer)):
         run = subject.play(history)
         ends = run.ring.ends
-        single = {row for row, end in enumerate(ends) if end and (row == 0 or ends[row - 1])}
+        single = {row for row, end in enumerate(ends) if end and run.ring.starts_episode(row)}
         run.expect_targets(lambda window: window.rows[0] in single or window.stop == "full")
 
 

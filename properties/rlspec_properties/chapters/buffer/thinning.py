@@ -1,0 +1,41 @@
+"""Which of a rule's cases are tried on a subject of a later chapter.
+
+Such a subject answers to its own rules as well, and each of its steps may cost several rows.
+"""
+
+import zlib
+from collections.abc import Iterator
+from itertools import combinations
+
+from rlspec_properties.chapters.buffer.cases import Draws, History
+from rlspec_properties.core.case import Case
+
+FIRST = 4
+ONE_IN = 8
+MANY_CALLS = 100
+
+
+class Thinning:
+    """Keeps the first few cases, the statistical ones, each with a new trait, and some others."""
+
+    def __init__(self) -> None:
+        self._offered = 0
+        self._seen: set[object] = set()
+
+    def keeps(self, case: Case, history: History) -> bool:
+        self._offered += 1
+        new = set(_traits(case, history)) - self._seen
+        self._seen |= new
+        statistical = isinstance(case, Draws) and case.calls >= MANY_CALLS
+        by_lot = zlib.crc32(repr(case).encode()) % ONE_IN == 0
+        return self._offered <= FIRST or statistical or bool(new) or by_lot
+
+
+def _traits(case: Case, history: History) -> Iterator[object]:
+    wrapped = sum(len(step.ends()) for step in history.steps) > history.capacity
+    yield from ((type(step), wrapped) for step in history.steps)
+    yield from history.schema.departures().items()
+    yield "capacity", history.capacity.bit_length()
+    yield "horizon", history.horizon.bit_length()
+    if case is not history:
+        yield from combinations([item for item in vars(case).items() if item[0] != "history"], 2)

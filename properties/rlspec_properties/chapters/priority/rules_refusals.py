@@ -1,0 +1,113 @@
+"""What a prioritised buffer does with priorities at the edge of its range, and past it."""
+
+from contextlib import suppress
+from itertools import product
+from typing import get_args, get_type_hints
+
+import numpy as np
+
+from rlspec_properties.chapters.buffer.cases import Add, History, Reset
+from rlspec_properties.chapters.priority.cases import OddUpdate, Prioritize
+from rlspec_properties.chapters.priority.driver import PriorityDriver
+from rlspec_properties.chapters.priority.playing import PlayedPriority
+from rlspec_properties.chapters.priority.strategies import after_filling
+from rlspec_properties.core.arrays import Array
+from rlspec_properties.core.results import Level
+from rlspec_properties.core.rule import Inputs, rule
+from rlspec_properties.core.verdicts import Raised, Unsupported, Violation, after, premise
+
+MILD = Prioritize((2.0, 1.5, 3.0, 2.5, 1.25))
+DRAWS = 128  # for each row. One with a quarter of the mean mass is missed with probability 1e-14
+
+
+def expect_usable(run: PlayedPriority) -> tuple[Array, Array]:
+    """Draws give live rows, with weights that a loss can be multiplied by."""
+    size = len(run.ring.live())
+    count = run.at_most(2 * DRAWS * size)
+    samples = [run.draw(count) for _ in range(0, 2 * DRAWS * size, count)]
+    for ranks, weights in samples:
+        for at in np.flatnonzero(~(np.isfinite(weights) & (weights > 0))):
+            what = f"sample gave row {run.ring.live()[ranks[at]]} a weight that is of no use"
+            raise Violation(what, "a finite weight above 0", weights[at], "unusable weight")
+    return np.concatenate([ranks for ranks, _ in samples]), samples[0][1]
+
+
+def expect_unharmed(run: PlayedPriority, untouched: list[int]) -> None:
+    """The rows that the update had no priority for are drawn, and weighted as before."""
+    ranks, weights = expect_usable(run)
+    live, model = run.ring.live(), run.priorities
+    for row in sorted(set(untouched) - {live[rank] for rank in set(ranks.tolist())}):
+        raise Violation(f"row {row} is no longer drawn", "its share of the draws", "none")
+    ranks = ranks[: len(weights)]
+    kept = np.isin(np.array(live)[ranks], untouched)
+    ratios = weights[kept] / model.weights(ranks[kept]) if kept.any() else np.ones(1)
+    if ratios.max() > ratios.min() * (1 + 2 * model.tolerance()):
+        what = "rows that were given no priority changed their weights against each other"
+        raise Violation(what, "no change", f"a factor of {ratios.max() / ratios.min():.4g}")
+
+
+@rule(
+    "priority.zero",
+    Level.MUST,
+    Inputs(sweep=after_filling([MILD], [MILD, Prioritize((0.5,))], [Prioritize((1.0,), (0,))])),
+)
+def zero(subject: PriorityDriver, history: History) -> None:
+    """A priority of 0 is refused, or keeps every weight finite and above 0, even when all rows
+    have it. A learner that fits a row exactly gives it that priority.
+
+    Source: Schaul et al., section 3.3, whose ε is there for this.
+    """
+    with premise():
+        run = subject.play(history)
+        expect_usable(run)
+    live = run.ring.live()
+    index = run.locate(live)
+    for count, which in ((1, "one row"), (len(live), "every row")):
+        try:
+            run.update(live[:count], index[:count], [0.0] * count)
+        except Raised:
+            return
+        with after(f"{which} got priority 0", "a priority of 0 spoils the draws"):
+            expect_usable(run)
+
+
+@rule(
+    "priority.odd-update",
+    Level.SHOULD,
+    Inputs(
+        sweep=[
+            OddUpdate(history, flaw)
+            for history, flaw in product(
+                after_filling([MILD], fills=((8, 6), (6, 6))),
+                get_args(get_type_hints(OddUpdate)["flaw"]),
+            )
+        ]
+    ),
+)
+def odd_update(subject: PriorityDriver, case: OddUpdate) -> None:
+    """An update with a negative priority, a NaN, too few priorities, or an index that holds no row
+    since a reset, raises or does no harm. Either way, later draws give live rows with finite
+    weights, and the rows that it gave no priority keep theirs.
+
+    Source: this specification.
+    """
+    with premise():
+        run = subject.play(case.history)
+        run.expect_priorities()
+    live = run.ring.live()
+    index, values, touched = run.locate(live[:3]), [-3.0, 1.0, 2.0], live[:3]
+    if case.flaw == "nan":
+        values[0] = np.nan
+    elif case.flaw == "short":
+        values, touched = [1.0, 2.0], live[:2]
+    elif case.flaw == "stale":
+        if not subject.offers("reset"):
+            raise Unsupported("offers no reset")
+        index, values, touched = run.locate(live[-1:]), [3.0], []
+        with premise():
+            run.play(Reset(), Add(2), MILD).expect_priorities()
+    with suppress(Raised):
+        subject.call(run.buffer.update, index, np.array(values))
+    with after("that update", f"harmed by an odd update: {case.flaw}"):
+        expect_unharmed(run, [row for row in run.ring.live() if row not in touched])
+        expect_usable(run.play(Add()))
