@@ -8,7 +8,7 @@ from rlspec_properties.chapters.buffer.playing import HistoryDriver
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter
 from rlspec_properties.chapters.buffer.reading import PlayedBuffer
 from rlspec_properties.core.driver import driver
-from rlspec_properties.core.verdicts import Unsupported
+from rlspec_properties.core.verdicts import Unsupported, premise
 
 
 @driver
@@ -29,7 +29,8 @@ class BufferDriver(HistoryDriver[BufferAdapter]):
         """A buffer that has been through `history`, and holds a row."""
         if history.capacity > 10_000 and not any(isinstance(s, Extend) for s in history.steps):
             raise Unsupported("too many rows to add one by one")
-        run = self.start(history).play(*history.steps)
+        with premise():  # a write that raises is for `buffer.fifo` or `buffer.bulk` to report
+            run = self.start(history).play(*history.steps)
         if not run.ring.live():
             raise Unsupported("no row is live yet")
         return run

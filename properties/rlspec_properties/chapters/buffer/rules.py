@@ -226,7 +226,8 @@ def extra_columns(subject: BufferDriver, history: History) -> None:
     with premise():
         run = subject.play(history)
         run.expect_holds()
-    subject.play(replace(history, schema=extended)).expect_holds(every_way=True)
+    wider = subject.start(replace(history, schema=extended))
+    wider.play(*history.steps).expect_holds(every_way=True)
     if subject.offers("rewrite"):
         run.schema = extended
         run.write("rewrite", run.written(np.array(run.ring.in_order())), [])

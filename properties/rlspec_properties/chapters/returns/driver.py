@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -44,9 +44,14 @@ class PlayedReturns(Played[ReturnsAdapter]):
         self.buffer = driver.call(driver.adapter, self.spec())
         self._held_back = driver.adapter.held_back(history.horizon)
 
+    def spec_fields(self) -> dict[str, Any]:
+        fields = super().spec_fields()
+        if fields["example"]["rew"].dtype.kind != "f":  # a column that is declared must hold sums
+            fields["example"]["rew"] = np.float64(fields["example"]["rew"])
+        return {**fields, "gamma": self.history.gamma, "horizon": self.history.horizon}
+
     def spec(self) -> ReturnsSpec:
-        history = self.history
-        return ReturnsSpec(**self.spec_fields(), gamma=history.gamma, horizon=history.horizon)
+        return ReturnsSpec(**self.spec_fields())
 
     def read_every_way(self) -> None:
         if self.ring.live(self._held_back):

@@ -90,5 +90,4 @@ class PlayedVector(PlayedEnvs[BufferAdapter], PlayedBuffer):
 
 class PlayedVectorReturns(PlayedEnvs[ReturnsAdapter], PlayedReturns):
     def spec(self) -> VectorReturnsSpec:
-        gamma, horizon = self.history.gamma, self.history.horizon
-        return VectorReturnsSpec(**self.spec_fields(), gamma=gamma, horizon=horizon)
+        return VectorReturnsSpec(**self.spec_fields())

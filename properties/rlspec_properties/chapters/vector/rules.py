@@ -26,6 +26,7 @@ from rlspec_properties.core.verdicts import (
     Unsupported,
     after,
     for_each,
+    premise,
     unless_broken,
 )
 
@@ -140,7 +141,8 @@ def sample_uniform(subject: VectorDriver, case: Draws) -> None:
 
     Source: Tianshou's `ReplayBufferManager.sample_indices`.
     """
-    run = subject.start(case.history).play(*case.history.steps)
+    with premise():
+        run = subject.start(case.history).play(*case.history.steps)
     ranks, live = draw_ids(run, case, "sample"), run.ring.live()
     envs = np.array([*map(run.ring.env_of, live)])
     groups = {f"the rows of environment {env}": envs == env for env in np.unique(envs)}
@@ -163,7 +165,8 @@ def independent(subject: VectorDriver, case: Draws) -> None:
 
     Source: uniform replay as in Mnih et al., arXiv:1312.5602, whose point is to break correlation.
     """
-    run = subject.start(case.history).play(*case.history.steps)
+    with premise():
+        run = subject.start(case.history).play(*case.history.steps)
     if not (run.independent() and run.replaces(run.at_most(case.count))):
         raise NotOffered("declares that its draws are not independent")
     ranks = in_any_order(draw_ids(run, case, "sample"))
