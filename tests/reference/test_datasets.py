@@ -198,6 +198,7 @@ def test_dict_observations_keep_their_keys_or_are_joined(save, without):
         ({"rewards": np.ones((6, 2))}, "one number a row"),
         ({"rewards": np.float32(1)}, "rows of numbers"),
         ({"terminals": np.full(6, 0.5)}, "other than 0 and 1"),
+        ({"actions": np.ones((6, 0))}, "rows of numbers"),
         ({"obs": np.ones((6, 2))}, "more than one of"),
         ({"next_observations": np.ones((6, 3))}, "next observations"),
         ({"actions": None}, "no 'actions' or 'act'; keys found: ['next_observations', 'obs"),

@@ -142,7 +142,7 @@ def _leaves(tree: Any, prefix: str = "") -> Iterable[tuple[str, Array]]:
 def _require_rows(key: str, shape: Shape, dtype: np.dtype[Any]) -> None:
     if dtype.hasobject:
         raise ValueError(f"{key!r} holds pickled objects or text, which are never loaded")
-    if dtype.kind not in "biuf" or not shape:
+    if dtype.kind not in "biuf" or not shape or 0 in shape[1:]:
         raise ValueError(f"{key!r} must hold rows of numbers, not {dtype} of shape {shape}")
 
 
