@@ -1,16 +1,17 @@
 """Adapters and classes as users write them, well and badly."""
 
+import multiprocessing
 import os
 import random
 import signal
 import sys
+import time
 import warnings
 
 import numpy as np
 import torch
 
 from rlspec_properties import BufferAdapter, Unsupported
-from rlspec_properties.adapters.ref import Returns
 
 
 def stacked(rows):
@@ -76,85 +77,6 @@ class Sound(BufferAdapter):
         return self.buffer.sample(0)[0]
 
 
-class WithoutReplacement(Sound):
-    replacement = False
-
-    def sample(self, count):
-        picked = self.buffer.random.sample(range(len(self)), count)
-        return {key: column[picked] for key, column in self.ordered().items()}
-
-
-class Permutes(WithoutReplacement):
-    def __init__(self, spec):
-        super().__init__(spec)
-        self.generator = np.random.default_rng(spec.seed)
-
-    def sample(self, count):
-        picked = self.generator.permutation(len(self))[:count]
-        return {key: column[picked] for key, column in self.ordered().items()}
-
-
-class Guarded(Sound):
-    oversamples = False
-
-    def sample(self, count):
-        assert count <= len(self)
-        return super().sample(count)
-
-
-class ReadsTheFollowingRow(Sound):
-    obs_stored_once = capacity_in_steps = True
-
-    def usable(self):
-        rows = self.buffer.rows
-        pairs = zip(rows, [*rows[1:], None], strict=False)
-        return [
-            {**row, "obs_next": (following or row)["obs"]}
-            for row, following in pairs
-            if row["terminated"] or (following and not row["truncated"])
-        ]
-
-    def __len__(self):
-        return len(self.usable())
-
-    def ordered(self):
-        return stacked(self.usable())
-
-    def sample(self, count):
-        return stacked(self.buffer.random.choices(self.usable(), k=count))
-
-
-class WaitsInTheRing(Returns):
-    capacity_in_steps = True
-
-    @classmethod
-    def held_back(cls, horizon):
-        return horizon - 1
-
-    def targets(self, value, draws):
-        act, targets = super().targets(value, draws)
-        oldest = np.argsort(act[:, 0])[: max(len(act) - self.held_back(self.spec.horizon), 0)]
-        return act[oldest], targets[oldest]
-
-
-class MisspeltName(Sound):
-    replacment = False
-
-
-class MisspeltValue(Sound):
-    seeding = "Global"
-
-
-class NoTuple(Sound):
-    by_reference = "add"
-
-
-class SortsItsSamples(Sound):
-    def sample(self, count):
-        rows, indices = self.buffer.sample(count)
-        return {key: column[indices.argsort()] for key, column in rows.items()}
-
-
 class LibraryCrashes(Sound):
     library = CrashesWhenFull
 
@@ -185,6 +107,13 @@ class Declines(Sound):
         raise Unsupported("not today")
 
 
+class MostlyDeclines(Sound):
+    def ordered(self):
+        if len(self) > 1:
+            raise Unsupported("one row at most")
+        return super().ordered()
+
+
 class Incomplete(BufferAdapter):
     pass
 
@@ -206,11 +135,13 @@ class Unruly(Sound):
         return super().ordered()
 
 
-class Interrupted(Sound):
+class Interrupts(Sound):
+    """Cancels the run, as a CI server does."""
+
     def ordered(self):
-        os.kill(os.getpid(), signal.SIGTERM)
-        return super().ordered()
+        os.kill(multiprocessing.parent_process().pid, signal.SIGTERM)
+        time.sleep(60)
 
 
 BOTH = {"good": ListBuffer, "bad": NewestFirst}
-SECOND_IS_INTERRUPTED = {"first": NewestFirst, "second": Interrupted}
+SECOND_INTERRUPTS = {"first": NewestFirst, "second": Interrupts}

@@ -1,5 +1,4 @@
 import json
-import sys
 from dataclasses import dataclass
 
 import pytest
@@ -16,21 +15,28 @@ class Run:
     err: str
     report: dict | None
 
+    def result(self, rule):
+        (found,) = (each for each in self.report["results"] if each["rule"] == rule)
+        return found
+
+    @property
+    def words(self):
+        """The output, however it was wrapped."""
+        return " ".join(self.out.split())
+
     def outcomes(self):
         return {(each["subject"], each["rule"]): each["outcome"] for each in self.report["results"]}
 
 
 @pytest.fixture
-def check(tmp_path, capfd, monkeypatch):
-    """`rlspec check` in this process, with few examples. A bare name is one in `adapters.py`."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def check(tmp_path, capfd):
+    """`rlspec check` with few examples. A bare name is one in `adapters.py`."""
 
     def run(target, *arguments):
         named = f"tests.adapters:{target}" if target[0].isupper() else target
         report = tmp_path / "report.json"
-        code = main(
-            ["check", named, "--examples", "5", "--json", str(report), *map(str, arguments)]
-        )
+        usual = ["--examples", "5", "--jobs", "1", "--json", report]
+        code = main(["check", named, *map(str, (*usual, *arguments))])
         return Run(
             code, *capfd.readouterr(), json.loads(report.read_text()) if report.exists() else None
         )

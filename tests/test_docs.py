@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from rlspec_properties.known import read_known
 
 from rlspec_properties.adapters import LIBRARIES
 from rlspec_properties.cli import main
+from rlspec_properties.runner.known import read_known
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
@@ -54,7 +54,7 @@ def test_the_pytest_example_passes(pytester):
 
 def test_the_known_failures_example_is_read(tmp_path):
     (tmp_path / "known.toml").write_text(block("toml", "format"))
-    (entry,) = read_known(tmp_path / "known.toml", ["ReplayBuffer"])
+    (entry,) = read_known(tmp_path / "known.toml", ["buffer.shuffled"], ["ReplayBuffer"])
     assert (entry.rule, entry.device) == ("buffer.shuffled", "cpu")
 
 

@@ -14,7 +14,7 @@ def suite(pytester):
             f"import sys; sys.path.insert(0, {str(ROOT)!r})\n"
             "from rlspec_properties.testing import conformance_tests\n"
             "from tests.adapters import *\n"
-            "from tests.specimens.devices import ForgetsToComeBack\n"
+            "from tests.devices.specimens import ForgetsToComeBack\n"
             f"test_rlspec = conformance_tests({arguments}, examples=3)"
         )
         return (pytester.runpytest if in_process else pytester.runpytest_subprocess)(
@@ -26,7 +26,7 @@ def suite(pytester):
 
 def test_there_is_a_test_for_each_subject_and_rule_under_xdist(suite):
     pytest.importorskip("xdist")
-    result = suite("BOTH", "-n", "2", "-k", "ordered or bulk", in_process=False)
+    result = suite("BOTH", "-n", "2", "-k", "ordered or indices", in_process=False)
     result.assert_outcomes(passed=1, failed=1, skipped=2)
     result.stdout.fnmatch_lines(
         ["*test_rlspec?bad-buffer.ordered?*", "*expected: rows*", "*replay(*"]
@@ -56,3 +56,19 @@ def test_sim_runs_in_a_process_of_its_own(suite, pytester):
     pytester.makepyfile(test_then="import torch\ndef test(): assert not hasattr(torch, 'sim')")
     arguments = "ForgetsToComeBack, only=['batch.device', 'batch.dtype'], device='sim'"
     suite(arguments, in_process=False).assert_outcomes(passed=2, failed=1)
+
+
+def test_a_crash_in_a_named_target_fails_one_test(suite, pytester):
+    pytester.makepyfile(
+        mine="import os\nfrom tests.adapters import Sound\n"
+        "class Exits(Sound):\n    def ordered(self): os._exit(0)"
+    )
+    result = suite("'mine.py:Exits', only=['buffer.ordered', 'buffer.sample-fresh']")
+    result.assert_outcomes(passed=1, failed=1)
+
+
+def test_a_failure_in_a_premise_fails_one_test(suite):
+    target = "__import__('tests.runner.test_premises', fromlist='*').NeverUpdates"
+    suite(f"{target}, only='td3.target'").assert_outcomes(passed=1, failed=1, skipped=1)
+    result = suite(f"{target}, only=['td3.optimizer', 'td3.polyak']")
+    result.assert_outcomes(failed=1, skipped=1)

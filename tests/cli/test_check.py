@@ -1,16 +1,18 @@
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from rlspec_properties.rules import RULES
 
-from rlspec_properties import targets
 from rlspec_properties.cli import main
+from rlspec_properties.core.verdicts import CannotStart
+from rlspec_properties.runner import targets
+from tests.specimen import ROOT, RULES
 
-ROOT = Path(__file__).parents[1]
 ORDERED = ("--only", "buffer.ordered")
 
 
@@ -23,7 +25,7 @@ def python(*arguments, **options):
 def test_help_imports_no_torch():
     done = python("-X", "importtime", "-m", "rlspec_properties", "check", "--help")
     assert "--known FILE" in done.stdout
-    assert "torch" not in done.stderr
+    assert not re.search(r"\|\s+torch$", done.stderr, re.MULTILINE)
 
 
 def test_rules_lists_all_and_explains_one(capfd):
@@ -40,6 +42,8 @@ def test_a_failure_shows_requirement_smallest_input_expected_and_actual(check):
     for part in (
         "oldest first",
         "input: capacity 2; add 2 rows\n",
+        "> add(obs=[10, 11], act=[1, 3], rew=2, terminated=False, truncated=False, obs_next=[20",
+        "> ordered()\n",
         "expected: rows [0, 1]",
         "actual:   rows [1, 0]",
     ):
@@ -64,28 +68,74 @@ def test_a_stored_repro_script_still_runs():
     )
 
 
-def test_a_repro_script_fails_until_the_fault_is_mended(check, tmp_path):
-    source, file = (ROOT / "tests/adapters.py").read_text(), tmp_path / "it's mine.py"
+def run_script(text):
+    with pytest.raises(SystemExit) as ending:
+        exec(text, {})
+    return ending.value.code
+
+
+def test_a_repro_script_runs_in_another_checkout_until_the_fault_is_mended(
+    check, tmp_path, monkeypatch
+):
+    source, file = (ROOT / "tests/adapters.py").read_text(), tmp_path / "here/it's mine.py"
+    file.parent.mkdir()
     file.write_text(source)
-    (result,) = check(f"{file}:NewestFirst", *ORDERED).report["results"]
-    assert python("-B", "-c", result["repro"], cwd="/").returncode == 1
-    file.write_text(source.replace("self.rows.reverse()", "pass"))
-    assert python("-B", "-c", result["repro"], cwd="/").returncode == 0
+    monkeypatch.chdir(file.parent)
+    script = check(f"{file}:NewestFirst", *ORDERED).result("buffer.ordered")["repro"]
+    assert str(tmp_path) not in script
+    monkeypatch.chdir(file.parent.rename(tmp_path / "there"))
+    assert run_script(script) == 1
+    Path(file.name).write_text(source.replace("self.rows.reverse()", "pass"))
+    assert run_script(script) == 0
 
 
-def test_the_same_seed_gives_the_same_report(check):
-    first, second = (check("BOTH", *ORDERED, "--seed", 3).report for _ in range(2))
-    assert first == second
-    assert [result["outcome"] for result in first["results"]] == ["pass", "fail"]
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("NewestFirst", "Declines"), (" 'NewestFirst'", " 'Gone'"), ("buffer.ordered", "td3.noise")],
+)
+def test_a_repro_script_that_cannot_be_tried_exits_with_2(check, old, new):
+    script = check("NewestFirst", *ORDERED).result("buffer.ordered")["repro"]
+    assert run_script(script.replace(old, new)) == 2
+
+
+def test_the_report_is_the_same_for_any_jobs_and_selection(check):
+    rules = "--only", "buffer.f", "--only", "buffer.indices", "--seed", 3
+    one, several = (check("BOTH", *ORDERED, *rules, "--jobs", jobs).report for jobs in (1, 3))
+    assert one == several
+    (alone,) = check("BOTH", *ORDERED, "--subject", "bad", "--seed", 3).report["results"]
+    assert alone in one["results"]
+    assert (alone["outcome"], alone["judged"] > 30) == ("fail", True)
+
+
+def test_the_code_in_the_working_folder_is_checked_and_named(check, tmp_path, monkeypatch):
+    source = (ROOT / "tests/adapters.py").read_text()
+    for folder, name in (("installed", "ListBuffer"), ("working", "NewestFirst")):
+        (tmp_path / folder).mkdir()
+        text = f"{source}\nBuffer = {name}\n__version__ = '1.{folder}'"
+        (tmp_path / folder / "mylib.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path / "installed")
+    monkeypatch.chdir(tmp_path / "working")
+    run = check("mylib:Buffer", *ORDERED)
+    assert (run.code, run.report["versions"]["mylib"]) == (1, "1.working")
+    assert run.report["sources"]["mylib"] == str(tmp_path / "working/mylib.py")
+    assert run.report["sources"]["mylib"] in run.out
+
+
+def test_a_pass_on_next_to_no_inputs_says_so(check):
+    run = check("MostlyDeclines", *ORDERED)
+    result = run.result("buffer.ordered")
+    assert (run.code, result["outcome"]) == (0, "pass")
+    assert 0 < 4 * result["judged"] <= result["skipped"]
+    assert f"thin pass buffer.ordered: only {result['judged']} of" in run.words
 
 
 def test_a_should_fails_the_run_only_if_strict(check):
-    arguments = "tests.specimens.buffers:WidensActions", "--only", "buffer.dtypes"
+    arguments = "tests.chapters.buffer.specimens:WidensActions", "--only", "buffer.dtypes"
     assert (check(*arguments).code, check(*arguments, "--strict").code) == (0, 1)
 
 
 def test_a_variant_fails_the_run_only_if_strict(check):
-    arguments = "tests.specimens.learners:NeverClamps", "--only", "td3.target-clamp"
+    arguments = "tests.chapters.td3.specimens:NeverClamps", "--only", "td3.target-clamp"
     assert "It matches if the target action is not clamped." in check(*arguments).out
     assert (check(*arguments).code, check(*arguments, "--strict").code) == (0, 1)
 
@@ -106,9 +156,9 @@ def test_a_run_that_checks_nothing_exits_with_2(check):
         (["Suond"], "did you mean 'Sound'?"),
         (["Sound", "--only", "td3"], "none of these rules"),
         (["Incomplete"], "must also define: __init__, __len__, add, sample"),
-        (["MisspeltName"], "did you mean 'replacement'?"),
-        (["MisspeltValue"], "seeding must be one of"),
-        (["NoTuple"], "by_reference must be a tuple"),
+        (["BOTH", "--subject", "goood"], "did you mean 'good'?"),
+        (["ref", "--jobs", "0"], "jobs must be from 1"),
+        (["ref", "--timeout", "nan"], "timeout must be above 0"),
         (["nowhere.py:Name"], "there is no file"),
         (["nowhere:Name"], "No module named 'nowhere'"),
         (["pathlib:Path"], "is no adapter"),
@@ -126,28 +176,32 @@ def test_a_run_that_cannot_start_says_why_in_one_line(check, arguments, message)
     assert message in run.err
 
 
-def test_a_missing_library_gets_its_install_command(check, monkeypatch):
+def test_a_missing_library_gets_its_install_command(monkeypatch):
     monkeypatch.setitem(targets.LIBRARIES, "sb3", {"not_there": "stable-baselines3"})
-    assert "pip install stable-baselines3" in check("sb3").err
+    with pytest.raises(CannotStart, match="pip install stable-baselines3"):
+        targets.load("sb3")
 
 
-def test_an_interrupted_run_shows_and_saves_what_it_has(check):
-    run = check("Interrupted", "--only", "buffer.empty", "--only", "buffer.ordered")
+def test_an_interrupted_run_shows_and_saves_what_it_has(check, tmp_path):
+    run = check("SECOND_INTERRUPTS", *ORDERED, "--write-known", tmp_path / "known.toml")
     assert (run.code, run.report["interrupted"]) == (130, True)
-    assert "Interrupted after 0 of 2 checks" in run.out
-    run = check("SECOND_IS_INTERRUPTED", *ORDERED)
     assert run.outcomes() == {("first", "buffer.ordered"): "fail"}
     assert "FAIL (must) buffer.ordered" in run.out
+    assert "Interrupted after 1 of 2 checks" in run.out
+    assert not (tmp_path / "known.toml").exists()
 
 
-def test_a_report_that_cannot_be_finished_leaves_the_old_one(check, tmp_path, monkeypatch):
-    old = check("Sound", *ORDERED).report
-
-    def fill_the_disk(path, text, **options):
-        path.write_bytes(b"{")
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(Path, "write_text", fill_the_disk)
-    run = check("NewestFirst", *ORDERED)
-    assert (run.code, run.report) == (2, old)
-    assert [file.name for file in tmp_path.iterdir()] == ["report.json"]
+def test_the_report_is_saved_when_the_reader_of_the_output_has_gone(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = "-m", "rlspec_properties", "check", "tests.adapters:BOTH", *ORDERED, "--json"
+    done = subprocess.run(
+        [sys.executable, *command, tmp_path / "report.json"],
+        stdout=writer,
+        stderr=subprocess.PIPE,
+        cwd=ROOT,
+        check=False,
+    )
+    os.close(writer)
+    assert (done.returncode, b"Traceback" in done.stderr) == (1, False)
+    assert len(json.loads((tmp_path / "report.json").read_text())["results"]) == 2

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from rlspec_properties import devices
+from rlspec_properties.core import devices
 
 DEVICE = os.environ.get("RLSPEC_DEVICE", "cuda")
 
@@ -20,6 +20,6 @@ def device():
 def counts(device):
     if device != "sim":
         pytest.skip("only the simulated device counts transfers")
-    from rlspec_properties import sim
+    from rlspec_properties.core import sim
 
     return sim.counts

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rlspec_properties.adapters.ref import Converter
+from rlspec_properties.adapters.ref import Buffer, Converter
 from tests.chapters.td3.specimens import Targets, td3
 from tests.specimen import breaks
 
@@ -60,3 +60,22 @@ class TakesAMoveForACopy(Converter):
 class DrawsNoiseOnTheHost(Targets):
     def noise(self, like):
         return super().noise(torch.zeros(like.shape))
+
+
+@breaks("buffer.sample-isolated", "after the caller filled", needs_device=True)
+class GivesAViewOnTheDevice(Buffer):
+    """Keeps its rewards on the device between writes."""
+
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.device, self.kept = spec.device, None
+
+    def add(self, row):
+        super().add(row)
+        self.kept = None
+
+    def ordered(self):
+        rows = super().ordered()
+        if self.kept is None:
+            self.kept = torch.from_numpy(rows["rew"]).to(self.device)
+        return {**rows, "rew": self.kept if self.device != "cpu" else rows["rew"]}

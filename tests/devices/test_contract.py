@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from rlspec_properties.core.devices import spellings
+
 
 def test_a_move_keeps_values_and_copies_them(device):
     host = torch.arange(3.0)
@@ -60,3 +62,15 @@ def test_moving_a_module_keeps_the_parameters_that_an_optimiser_holds(device):
     layer.to(device).to(device)(torch.ones(1, device=device)).backward()
     optimizer.step()
     assert layer.bias.item() == pytest.approx(before - 1)
+
+
+def test_assigning_data_changes_the_values_and_writing_to_it_does_too(device):
+    weight = torch.nn.Linear(1, 1).to(device).bias
+    weight.data = torch.ones(1, device=device)
+    weight.data.mul_(3)
+    assert (weight * 2).tolist() == [6]
+
+
+def test_both_spellings_of_the_current_device_are_tried(device):
+    kind = device.partition(":")[0]
+    assert spellings(kind) == spellings(f"{kind}:0") == [kind, f"{kind}:0"]

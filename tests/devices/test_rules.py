@@ -1,15 +1,13 @@
 import pytest
 import torch
-from rlspec_properties.rules import RULES
-from rlspec_properties.settings import Settings
 
-from rlspec_properties import runner, targets
-from rlspec_properties.adapters.ref import Converter
+from rlspec_properties.adapters.ref import TD3, Converter
+from rlspec_properties.runner.settings import Settings
 from tests.reference.test_td3 import learner, steps, trained, weights
-from tests.specimens import SPECIMENS
+from tests.specimen import check, not_passing, specimens
 
 
-@pytest.mark.parametrize("specimen", [each for each in SPECIMENS if each.needs_device], ids=str)
+@pytest.mark.parametrize("specimen", [each for each in specimens() if each.needs_device], ids=str)
 def test_a_device_fault_is_caught(specimen, device):
     result = specimen.check(device=device, examples=Settings.of(device, 0, None).examples)
     assert result.outcome == "fail"
@@ -53,6 +51,14 @@ class NeedsWhatTheSimulationLacks(Converter):
 
 
 def test_a_gap_in_the_simulation_is_no_failure(device, counts):
-    (subject,) = targets.load(NeedsWhatTheSimulationLacks).values()
-    result = runner.check(subject, RULES["batch.converts-all"], Settings(device, examples=2))
+    result = check(NeedsWhatTheSimulationLacks, "batch.converts-all", device=device, examples=2)
     assert (result.outcome, "simulated device cannot" in result.message) == ("unsupported", True)
+
+
+def test_targets_may_move_by_assigning_their_data(device, monkeypatch):
+    def polyak_step(target, network, tau):
+        for lagging, weight in zip(target.parameters(), network.parameters(), strict=True):
+            lagging.data = (1 - tau) * lagging.data + tau * weight.data
+
+    monkeypatch.setattr("rlspec.td3.polyak_step", polyak_step)
+    assert not not_passing(TD3, "td3.polyak", device=device, examples=2)

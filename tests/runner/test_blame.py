@@ -1,4 +1,4 @@
-"""Sound subjects are not accused, and bad adapters are told from bad libraries."""
+"""Bad adapters are told from bad libraries, and neither leaves a trace."""
 
 import os
 import random
@@ -8,40 +8,8 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from rlspec_properties.models.rows import flatten
-from rlspec_properties.rules import RULES
 
-from rlspec import Batch, ReplayBuffer
-from rlspec_properties import strategies
-
-
-@pytest.mark.parametrize(
-    "target",
-    [
-        "ListBuffer",
-        "WithoutReplacement",
-        "Permutes",
-        "Guarded",
-        "ReadsTheFollowingRow",
-        "SortsItsSamples",
-    ],
-)
-def test_a_sound_buffer_of_another_design_passes(check, target):
-    outcomes = check(target).outcomes()
-    assert set(outcomes.values()) == {"pass", "unsupported"}
-    assert outcomes[target, "buffer.sample-uniform"] == outcomes[target, "buffer.fifo"] == "pass"
-
-
-def test_rows_may_wait_for_their_window_inside_the_ring(check):
-    assert set(check("WaitsInTheRing").outcomes().values()) == {"pass"}
-
-
-@pytest.mark.parametrize(
-    ("name", "rule"), [("Batch", "batch.inplace-shares"), ("ReplayBuffer", "buffer.bulk")]
-)
-def test_a_class_with_tianshous_names_needs_no_adapter(check, name, rule):
-    assert check(f"rlspec:{name}", "--only", rule).outcomes() == {(name, rule): "pass"}
+from tests import adapters, specimen
 
 
 @pytest.mark.parametrize(
@@ -84,24 +52,24 @@ def global_state():
     )
 
 
-def test_an_unruly_adapter_leaves_no_trace(check):
-    check("Sound", "--only", "buffer.ordered")  # whatever importing does, it has done by now
+def test_an_unruly_adapter_leaves_no_trace_in_its_process():
+    specimen.check(adapters.Sound, "buffer.ordered", examples=2)  # does what importing does
     before = global_state()
-    run = check("Unruly", "--only", "buffer.ordered")
+    assert specimen.check(adapters.Unruly, "buffer.ordered", examples=2).outcome == "pass"
     assert global_state() == before
+
+
+def test_an_unruly_adapters_output_is_discarded(check):
+    run = check("Unruly", "--only", "buffer.ordered")
     assert (run.code, "noise" in run.out + run.err) == (0, False)
 
 
-def test_every_case_survives_its_repr():
-    names = {name: getattr(strategies, name) for name in strategies.__all__}
-    for rule in RULES.values():
-        for case in rule.inputs.sweep:
-            assert eval(repr(case), names) == case
+def test_tf32_is_off_during_a_check_and_comes_back():
+    class Looks(adapters.Sound):
+        def ordered(self):
+            assert not torch.backends.cudnn.allow_tf32
+            assert not torch.backends.cuda.matmul.allow_tf32
+            return super().ordered()
 
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=20)
-@given(strategies.transitions(), strategies.conversions())
-def test_the_strategies_serve_a_users_own_property(rows, conversion):
-    stored = dict(ReplayBuffer.from_data(**rows)[:].leaves())
-    np.testing.assert_equal(stored, flatten(rows))
-    assert len(list(Batch(conversion.build()).to_torch().leaves())) == len(conversion.leaves())
+    assert specimen.check(Looks, "buffer.ordered", examples=2).outcome == "pass"
+    assert torch.backends.cudnn.allow_tf32

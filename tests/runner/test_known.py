@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-STORED = (Path(__file__).parent / "data/known-format-1.toml").read_text()
+STORED = (Path(__file__).parents[1] / "data/known-format-1.toml").read_text()
 
 
 @pytest.fixture
@@ -51,6 +51,7 @@ def test_an_adapters_error_cannot_be_listed_away(with_known):
         (STORED.replace("[[known]]", "[[knwon]]"), "unknown key 'knwon'"),
         (STORED.replace("format = 1", ""), "no format"),
         (STORED.replace("format = 1", "format = 2"), "has format 2"),
+        (STORED + 'kinds = "wrong order"', "kinds must be a list"),
         (STORED.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -58,3 +59,10 @@ def test_a_bad_file_is_explained(with_known, content, message):
     run = with_known(content)
     assert run.code == 2
     assert message in run.err
+
+
+def test_an_entry_that_was_not_checked_gets_a_notice(with_known):
+    run = with_known(STORED.replace("bad", "Declines"), "Declines")
+    assert "listed as a known failure, but it was not checked: not today" in run.words
+    run = with_known(STORED.replace("buffer.ordered", "td3.noise"))
+    assert run.report["notices"] == ["td3.noise is listed as known, but is not about bad"]
