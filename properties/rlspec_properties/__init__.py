@@ -6,10 +6,23 @@ Hypothesis strategies are in `strategies`.
 
 from rlspec_properties.chapters.batch.protocol import ConverterAdapter
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter, BufferSpec
+from rlspec_properties.chapters.dataset.protocol import LoaderAdapter
 from rlspec_properties.chapters.offline.protocol import OfflineAdapter
+from rlspec_properties.chapters.priority.protocol import (
+    PriorityAdapter,
+    PrioritySpec,
+    PriorityVectorAdapter,
+    PriorityVectorSpec,
+)
 from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
 from rlspec_properties.chapters.td3.protocol import LearnerAdapter, LearnerSpec, Weights
 from rlspec_properties.chapters.td3.torch_learner import TorchLearner
+from rlspec_properties.chapters.vector.protocol import (
+    VectorAdapter,
+    VectorReturnsAdapter,
+    VectorReturnsSpec,
+    VectorSpec,
+)
 from rlspec_properties.core.case import Case
 from rlspec_properties.core.rows import Row, Rows
 from rlspec_properties.core.verdicts import Unsupported
@@ -20,13 +33,22 @@ __all__ = [
     "ConverterAdapter",
     "LearnerAdapter",
     "LearnerSpec",
+    "LoaderAdapter",
     "OfflineAdapter",
+    "PriorityAdapter",
+    "PrioritySpec",
+    "PriorityVectorAdapter",
+    "PriorityVectorSpec",
     "ReturnsAdapter",
     "ReturnsSpec",
     "Row",
     "Rows",
     "TorchLearner",
     "Unsupported",
+    "VectorAdapter",
+    "VectorReturnsAdapter",
+    "VectorReturnsSpec",
+    "VectorSpec",
     "Weights",
     "replay",
 ]

@@ -18,14 +18,26 @@ from rlspec_properties.chapters.buffer.cases import (
 )
 from rlspec_properties.chapters.buffer.schema import Schema
 from rlspec_properties.chapters.buffer.strategies import histories, transitions
+from rlspec_properties.chapters.dataset.cases import DatasetFile
+from rlspec_properties.chapters.priority.cases import (
+    Churn,
+    OddUpdate,
+    Prioritize,
+    PriorityHistory,
+    PriorityVectorHistory,
+)
 from rlspec_properties.chapters.td3.cases import Probe, Problem, Treadmill
 from rlspec_properties.chapters.td3.strategies import problems
+from rlspec_properties.chapters.vector.cases import Advance, VectorHistory
 
 Leaf = LeafRecipe
 
 __all__ = [
     "Add",
+    "Advance",
+    "Churn",
     "Conversion",
+    "DatasetFile",
     "Draws",
     "Extend",
     "Foreign",
@@ -35,12 +47,17 @@ __all__ = [
     "Load",
     "Loop",
     "OddRow",
+    "OddUpdate",
+    "Prioritize",
+    "PriorityHistory",
+    "PriorityVectorHistory",
     "Probe",
     "Problem",
     "Read",
     "Reset",
     "Schema",
     "Treadmill",
+    "VectorHistory",
     "conversions",
     "histories",
     "leaves",

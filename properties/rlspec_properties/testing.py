@@ -5,6 +5,7 @@ from os import PathLike
 
 import pytest
 
+from rlspec_properties.chapters.train.testing import watch_tests
 from rlspec_properties.core import devices
 from rlspec_properties.core.verdicts import CannotStart
 from rlspec_properties.runner import processes
@@ -13,7 +14,7 @@ from rlspec_properties.runner.on_demand import Suite
 from rlspec_properties.runner.planning import Check
 from rlspec_properties.runner.settings import Settings
 
-__all__ = ["conformance_tests"]
+__all__ = ["conformance_tests", "watch_tests"]
 
 
 def conformance_tests(

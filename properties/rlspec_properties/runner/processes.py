@@ -25,7 +25,10 @@ def start_server(*more: str) -> None:
     """Import torch once, in the background. Workers are forks of that process."""
     FORKS.set_forkserver_preload([WORKER, *more])
     # Safe from a `queue.py` in the user's folder. Threads would only contend with other workers.
-    with mock.patch.dict(os.environ, PYTHONSAFEPATH="1", OPENBLAS_NUM_THREADS="1"):
+    # And a worker that is killed leaks semaphores, which are cleaned up with a needless warning.
+    with mock.patch.dict(
+        os.environ, PYTHONSAFEPATH="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore"
+    ):
         forkserver.ensure_running()
 
 

@@ -92,10 +92,16 @@ class Evidence:
 
     def _mismatch(self, departures: Departures) -> tuple[Violation | None, bool]:
         """The first difference from the model, and whether float32 could fairly have made it."""
-        model = Model(self.spec, self.cloning, departures)
+        model, doubts, count = Model(self.spec, self.cloning, departures), [], 0
         with np.errstate(all="ignore"):
-            differences = (difference(*each) for each in self.compare(model))
-            return next(filter(None, differences), None), model.ill_conditioned
+            for comparison in self.compare(model):
+                count += 1
+                if mismatch := difference(*comparison):
+                    if not model.ill_conditioned:
+                        return mismatch, False
+                    doubts.append(mismatch)
+        # A long run is bound to touch a kink somewhere, which says nothing of its other updates.
+        return (doubts[0], True) if len(doubts) > count / 20 else (None, False)
 
 
 def _fits(evidence: Evidence | None, variants: Departures) -> bool:

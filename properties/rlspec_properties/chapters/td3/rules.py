@@ -1,6 +1,5 @@
 """The updates of TD3, stage by stage and then as a whole. They bind TD3+BC too."""
 
-from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 
@@ -27,7 +26,6 @@ from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Inputs, rule
 from rlspec_properties.core.verdicts import (
     NotOffered,
-    Unsupported,
     Variant,
     Violation,
     after,
@@ -189,10 +187,7 @@ def long_run(subject: LearnerDriver, problem: Problem) -> None:
     )
     with premise():
         expect_stages(replace(trace, calls=trace.calls[: 2 * problem.update_actor_freq]))
-    expect_stages(replace(trace, calls=trace.calls[:LONG]))
-    for start in range(LONG, len(trace.calls), LONG):
-        with suppress(Unsupported):  # in a deep run, some stretch is bound to hit a ReLU's kink
-            expect_stages(replace(trace, calls=trace.calls[start : start + LONG]))
+    expect_stages(trace)
 
 
 @rule(
