@@ -33,7 +33,14 @@ from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.chance import expect_counts
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Inputs, rule
-from rlspec_properties.core.verdicts import NotOffered, Unsupported, Violation, expect, premise
+from rlspec_properties.core.verdicts import (
+    NotOffered,
+    Unsupported,
+    Violation,
+    expect,
+    for_each,
+    premise,
+)
 
 PART_FILLED = History(8, (Add(5),))
 WRAPPED = History(8, (*episodes(4, 3), Read(), *episodes(2, 2), Add(2)), WIDE)
@@ -259,12 +266,17 @@ def seeded(subject: BufferDriver, history: History) -> None:
         }
 
     first, same, other = draws(history.seed, 1), draws(history.seed, 2), draws(history.seed + 1, 1)
-    for operation, drawn in first.items():
+
+    def compare(operation: str) -> None:
+        drawn = first[operation]
         if drawn != same[operation]:
             what = f"{operation} differs between two buffers of one seed"
             at = int(np.not_equal(drawn, same[operation]).argmax())
             first_rows, second_rows = (each[at : at + 8] for each in (drawn, same[operation]))
             raise Violation(what, f"from draw {at} on, rows {first_rows}", f"rows {second_rows}")
-        if drawn == other[operation]:
+        size = len(set(drawn))  # a pass that is never shuffled is for `buffer.shuffled` to report
+        if drawn == other[operation] and (operation == "sample" or drawn[size:] != drawn[:-size]):
             wanted = f"other draws from seed {history.seed + 1} than from seed {history.seed}"
             raise Violation(f"{operation} ignores the seed", wanted, f"rows {drawn[:12]} ... again")
+
+    for_each(compare, list(first))

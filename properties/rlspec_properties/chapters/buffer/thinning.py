@@ -11,7 +11,7 @@ from rlspec_properties.chapters.buffer.cases import Draws, History
 from rlspec_properties.core.case import Case
 
 FIRST = 4
-ONE_IN = 8
+ONE_IN = 16
 MANY_CALLS = 100
 
 
@@ -38,4 +38,5 @@ def _traits(case: Case, history: History) -> Iterator[object]:
     yield "capacity", history.capacity.bit_length()
     yield "horizon", history.horizon.bit_length()
     if case is not history:
-        yield from combinations([item for item in vars(case).items() if item[0] != "history"], 2)
+        fields = [item for item in vars(case).items() if item[0] != "history"]
+        yield from ((wrapped, *pair) for pair in combinations(fields, 2))

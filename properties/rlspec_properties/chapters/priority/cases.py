@@ -60,9 +60,7 @@ class Churn(Step):
         yield from (replace(self, times=times) for times in fewer(self.times, 1))
 
     def __str__(self) -> str:
-        return (
-            f"update all rows {self.times} times to priorities up to {self.top:g}, then near 1"
-        )
+        return f"update all rows {self.times} times to priorities up to {self.top:g}, then near 1"
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,7 +92,7 @@ class OddUpdate(Case):
         flaws = {
             "negative": "with a negative priority",
             "nan": "with a priority of NaN",
-            "short": "with a priority too few",
+            "short": "all rows with only two priorities",
             "stale": "at an index from before a reset",
         }
         return f"{self.history}; update {flaws[self.flaw]}"

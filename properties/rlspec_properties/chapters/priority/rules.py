@@ -37,7 +37,9 @@ def blaming(run: PlayedPriority, subject: PriorityDriver, event: str, kind: str)
 
     def set_plainly() -> None:
         steps = Add(len(run.priorities.of)), Prioritize(tuple(run.priorities.of.values()))
-        subject.play(replace(run.history, steps=steps)).expect_priorities()
+        plain = subject.play(replace(run.history, steps=steps))
+        plain.expect_priorities()
+        plain.expect_frequencies(4096, 4)  # a mild tilt must not slip by here and show there
 
     with unless_broken(set_plainly), after(event, kind):
         yield

@@ -99,7 +99,7 @@ def odd_update(subject: PriorityDriver, case: OddUpdate) -> None:
     if case.flaw == "nan":
         values[0] = np.nan
     elif case.flaw == "short":
-        values, touched = [1.0, 2.0], live[:2]
+        index, values, touched = run.locate(live), [1.0, 2.0], live[:2]
     elif case.flaw == "stale":
         if not subject.offers("reset"):
             raise Unsupported("offers no reset")
