@@ -36,10 +36,11 @@ def types(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The reference, with branch coverage; then specimens, the runner and the manual's examples."""
-    python(session, "-m", "pytest", "-q", "tests/reference", "--cov")
+    """The reference, with all its branches; then the suite and the manual, with 90% of theirs."""
+    python(session, "-m", "pytest", "-q", "tests/reference", "--cov=rlspec", "--cov-fail-under=100")
     others = "--ignore=tests/reference", "--ignore=docs/findings"
-    python(session, "-m", "pytest", "-q", "-rs", "-n", "2", *others)
+    coverage = "--cov=rlspec_properties", "--cov-fail-under=90"
+    python(session, "-m", "pytest", "-q", "-rs", "-n", "2", *others, *coverage)
 
 
 @nox.session
@@ -48,10 +49,11 @@ def conformance(session: nox.Session, target: str) -> None:
     """A library against its known failures, and each of those shown with the library alone."""
     reports = ROOT / "build/reports"
     reports.mkdir(parents=True, exist_ok=True)
-    known = ["--known", f"tests/known/{target}.toml"] * (target != "ref")
+    known = ["--known", f"tests/known/{target}.toml"] if target != "ref" else []
     check(session, target, *known, "--json", f"{reports / target}.json", *session.posargs)
     if known:
-        python(session, "-m", "pytest", "-q", "--disable-warnings", f"docs/findings/{target}.md")
+        pages = sorted(map(str, ROOT.glob(f"docs/findings/{target}*.md")))
+        python(session, "-m", "pytest", "-q", "--disable-warnings", *pages)
 
 
 @nox.session
@@ -88,7 +90,8 @@ def wheel(session: nox.Session) -> None:
         (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
         own, (built,) = "venv/bin/python", Path().glob("*.whl")
         session.run(own, "-m", "pip", "install", "-q", "--no-deps", "--ignore-installed", built)
-        report = session.run("venv/bin/rlspec", "check", "tianshou", success_codes=[1], silent=True)
+        command = "check", "tianshou", "--only", "batch.dtype", "--only", "buffer.shuffled"
+        report = session.run("venv/bin/rlspec", *command, success_codes=[1], silent=True)
         for line in ("FAIL (must) batch.dtype", "FAIL (must) buffer.shuffled"):
             if line not in str(report):
                 session.error(f"the report lacks {line!r}:\n{report}")
@@ -125,5 +128,7 @@ def seeds(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Measure the reference against its peers."""
-    python(session, "-m", "tests.bench", *session.posargs, OMP_NUM_THREADS="1")
+    """Measure speed: `-- reference`, `buffers`, `datasets` or `watch`, and then its own parts."""
+    names = session.posargs[:1] or ["reference", "buffers", "datasets", "watch"]
+    for name in names:
+        python(session, "-m", f"tests.benchmarks.{name}", *session.posargs[1:], OMP_NUM_THREADS="1")

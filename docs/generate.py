@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from rlspec_properties.adapters import LIBRARIES
-from rlspec_properties.rules import RULES
+from rlspec_properties.chapters import catalogue
+from rlspec_properties.runner.known import Known, read_known
 
 ROOT = Path(__file__).parents[1]
+RULES = catalogue()
 Report = dict[str, Any]
 
 
@@ -34,40 +36,60 @@ def matrix(reports: dict[str, Report]) -> Iterator[str]:
         yield row(release(target, report), ", ".join(subjects))
     yield ""
     yield from table_head("Rule", "Level", *reports)
-    for rule in RULES.values():
+    for rule in (rule for rule in RULES.values() if rule.inputs):
         cells = (cell(target, report, rule.id) for target, report in reports.items())
         yield row(f"[{rule.id}](spec.md#{anchor(rule.id)})", rule.level, *cells)
 
 
 def cell(target: str, report: Report, rule: str) -> str:
-    """The gravest outcome among the library's subjects, with its subjects if they differ."""
-    results = [r for r in report["results"] if r["rule"] == rule and r["outcome"] != "unsupported"]
-    known = [result for result in results if result["outcome"] == "known"]
-    if not known:
-        return "pass" if results else "-"
-    reason: str = known[0]["message"].partition("\n")[0]
-    which = f" in `{known[0]['subject']}`" * (len(known) < len(results))
-    if known[0]["variants"]:
-        return reason.replace("Variant", "variant") + which
-    page = f"findings/{target}.md"
-    if f"\n## {reason}\n" not in (ROOT / "docs" / page).read_text(encoding="utf-8"):
-        raise SystemExit(f"docs/{page} needs a section called {reason!r}")
-    return f"[**fail**]({page}#{anchor(reason)}){which}"
+    """Each defect under this rule, with its subjects unless it is in all that were checked."""
+    checked = {result["subject"] for result in judged(report) if result["rule"] == rule}
+    subjects: dict[str, list[str]] = {}
+    for entry in known(target, report):
+        if entry.rule == rule:
+            subjects.setdefault(entry.reason, []).append(entry.subject or "")
+    told = []
+    for reason, names in subjects.items():
+        which = "" if set(names) >= checked else f" in {', '.join(f'`{name}`' for name in names)}"
+        is_variant = reason.startswith("Variant")
+        what = (
+            reason.replace("V", "v", 1) if is_variant else f"[**fail**]({finding(target, reason)})"
+        )
+        told.append(what + which)
+    return "; ".join(told) or ("pass" if checked else "-")
+
+
+def finding(target: str, reason: str) -> str:
+    for page in sorted(ROOT.glob(f"docs/findings/{target}*.md")):
+        if f"\n## {reason}\n" in page.read_text(encoding="utf-8"):
+            return f"findings/{page.name}#{anchor(reason)}"
+    raise SystemExit(f"a page docs/findings/{target}*.md needs a section called {reason!r}")
 
 
 def headline(reports: dict[str, Report]) -> Iterator[str]:
-    yield from table_head("Library", "Checks passed", "`must` rules broken", "`should`", "Variants")
+    """A defect is a reason in the known file, and counts once however many rules it breaks."""
+    yield from table_head(
+        "Library", "Checks passed", "`must` defects", "`should` defects", "Variants"
+    )
     for target, report in reports.items():
-        judged = [result for result in report["results"] if result["outcome"] != "unsupported"]
-        known = {result["rule"]: result for result in judged if result["outcome"] == "known"}
-        kinds = {rule: "variant" if r["variants"] else r["level"] for rule, r in known.items()}
-        name = release(target, report)
-        yield row(
-            f"[{name}](docs/findings/{target}.md)" if known else name,
-            f"{sum(result['outcome'] == 'pass' for result in judged)} of {len(judged)}",
-            ", ".join(f"`{rule}`" for rule, kind in kinds.items() if kind == "must") or "none",
-            *(str(list(kinds.values()).count(kind)) for kind in ("should", "variant")),
-        )
+        entries = known(target, report)
+        listed = {(entry.subject, entry.rule) for entry in entries}
+        passed = [each for each in judged(report) if (each["subject"], each["rule"]) not in listed]
+        variants = {entry.reason for entry in entries if entry.variants}
+        must = {entry.reason for entry in entries if RULES[entry.rule].level == "must"} - variants
+        should = {entry.reason for entry in entries} - must - variants
+        counts = (str(len(reasons)) for reasons in (must, should, variants))
+        yield row(release(target, report), f"{len(passed)} of {len(judged(report))}", *counts)
+
+
+def judged(report: Report) -> list[dict[str, Any]]:
+    return [result for result in report["results"] if result["outcome"] != "unsupported"]
+
+
+def known(target: str, report: Report) -> list[Known]:
+    """The run was held to this list. Unlike the run, it does not depend on how a race went."""
+    path, subjects = ROOT / f"tests/known/{target}.toml", {r["subject"] for r in report["results"]}
+    return read_known(path, RULES, subjects) if path.exists() else []
 
 
 def release(target: str, report: Report) -> str:

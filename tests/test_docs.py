@@ -66,3 +66,11 @@ def test_every_link_leads_somewhere():
             headings = re.findall(r"^#+ (.*)", PAGES.get(target, "").lower(), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
             assert not anchor or anchor in anchors, f"{page.name}: {path}#{anchor}"
+
+
+def test_the_guides_learner_adapter_passes(check, tmp_path):
+    (tmp_path / "learner.py").write_text(block("python", "import rlspec\n"))
+    run = check(
+        f"{tmp_path}/learner.py:Adapter", "--only", "td3.trajectory", "--only", "td3.targets"
+    )
+    assert set(run.outcomes().values()) == {"pass"}

@@ -1,63 +1,70 @@
-"""Verdicts over 20 seeds at default settings. Arguments pick parts: sound, specimens, bias."""
+"""Verdicts over many seeds at default settings.
+
+Arguments pick parts (sound, specimens, bias), libraries for `sound`, and the number of seeds.
+"""
 
 import sys
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
-from rlspec_properties.known import apply_known, read_known
-from rlspec_properties.rules import RULES
-from rlspec_properties.settings import Settings
 
-from rlspec_properties import devices, runner, targets
-from tests.power.trial import FORKS, KNOWN
-from tests.specimens import SPECIMENS
-from tests.specimens.buffers import sampler
+from rlspec_properties.adapters import LIBRARIES
+from rlspec_properties.runner.harness import Harness
+from rlspec_properties.runner.known import apply_known
+from rlspec_properties.runner.planning import Check, plan
+from rlspec_properties.runner.premises import settle
+from rlspec_properties.runner.settings import Settings, jobs_for
+from tests.chapters.buffer.specimens import sampler
+from tests.power.trial import known_of
+from tests.specimen import RULES, specimens
 
-SEEDS = range(20)
+HERE = "tests.power.seeds"
+SEEDS = range(next((int(word) for word in sys.argv[1:] if word.isdigit()), 20))
+EXCESSES = (0.04, 0.06, 0.08, 0.1, 0.12, 0.15)
+SPECIMENS = {str(specimen): specimen.adapter for specimen in specimens()}
 
 
-def over_seeds(function, *arguments):
-    with ProcessPoolExecutor(mp_context=FORKS) as pool:
-        return list(pool.map(partial(function, *arguments), SEEDS))
-
-
-def alarms(target, seed):
-    subjects = targets.load(target)
-    known = [] if target == "ref" else read_known(KNOWN / f"{target}.toml", subjects)
-    checks = (runner.check(*each, Settings(seed=seed)) for each in runner.plan(subjects))
-    results = [apply_known(result, known, "cpu") for result in checks]
-    return [f"seed {seed}: {result}" for result in results if result.fails_the_run(strict=True)]
+def over_seeds(harness, checks):
+    for seed in SEEDS:
+        harness.settings = replace(harness.settings, seed=seed)
+        yield seed, list(harness.run(checks))
 
 
 def sound():
-    found = [line for name in ("ref", "sb3") for run in over_seeds(alarms, name) for line in run]
-    print(*found, f"{len(found)} false alarms on ref and sb3", sep="\n", flush=True)
-    return not found
+    """Nothing fails but what is pinned, so this also shows that kinds hold from seed to seed."""
+    names, alarms = [word for word in sys.argv if word in LIBRARIES] or ["ref", "sb3"], 0
+    for name in names:
+        with Harness(name, Settings(shrink=False), jobs_for(None)) as harness:
+            known, checks = (
+                known_of(name, harness),
+                plan(harness.loaded.bindings, [*RULES.values()]),
+            )
+            for seed, results in over_seeds(harness, checks):
+                results.sort(key=lambda result: checks.index(Check(result.subject, result.rule)))
+                for result in (apply_known(each, known, "cpu") for each in settle(results)):
+                    if result.fails_the_run(strict=True):
+                        alarms += 1
+                        print(seed, result.subject, result.rule, result.message, flush=True)
+    print(f"{alarms} false alarms on {' and '.join(names)} in {len(SEEDS)} seeds", flush=True)
+    return not alarms
 
 
-def misses(device, seed):
-    devices.prepare(device)
-    settings = {"seed": seed, "examples": Settings.of(device, seed, None).examples, "shrink": False}
-    return [
-        str(specimen)
-        for specimen in SPECIMENS
-        if specimen.needs_device == (device == "sim")
-        and specimen.check(device=device, **settings).outcome != specimen.outcome
-    ]
-
-
-def specimens():
-    runs = over_seeds(misses, "cpu") + over_seeds(misses, "sim")
-    missed = Counter(name for run in runs for name in run)
+def caught():
+    missed = Counter()
+    for device in ("cpu", "sim"):
+        chosen = {str(each): each for each in specimens() if each.needs_device == (device == "sim")}
+        settings = replace(Settings.of(device, 0, None), shrink=False, first_only=True)
+        with Harness(f"{HERE}:SPECIMENS", settings, jobs_for(None)) as harness:
+            checks = [Check(name, specimen.rule) for name, specimen in chosen.items()]
+            for _, results in over_seeds(harness, checks):
+                missed.update(r.subject for r in results if r.outcome != chosen[r.subject].outcome)
     print(f"{len(SPECIMENS)} specimens, missed: {dict(missed) or 'none'}", flush=True)
     return not missed
 
 
-def catches(favoured, excess, seed):
-    """Whether a buffer is caught that draws some rows with `1 + excess` times the weight."""
-
+def biased(favoured, excess, seed):
+    """A buffer that draws some rows with `1 + excess` times the weight."""
     generator = np.random.default_rng(seed)  # the sweep seeds its buffers alike in every run
 
     def draw(buffer, _, count):
@@ -66,22 +73,29 @@ def catches(favoured, excess, seed):
         weights[buffer.sample_indices(0)[::-1][:newest]] += excess
         return generator.choice(len(buffer), count, p=weights / weights.sum())
 
-    (subject,) = targets.load(sampler(draw)).values()
-    settings = Settings(seed=seed, shrink=False)
-    return runner.check(subject, RULES["buffer.sample-uniform"], settings).outcome == "fail"
+    return sampler(draw)
+
+
+FAVOURED = ("the newest row", "the newer half")
+BIASED = {f"{f} {e} {s}": biased(f, e, s) for f in FAVOURED for e in EXCESSES for s in range(20)}
 
 
 def bias():
-    for favoured in ("the newest row", "the newer half"):
-        for excess in (0.04, 0.06, 0.08, 0.1, 0.12, 0.15):
-            caught = sum(over_seeds(catches, favoured, excess))
-            print(f"{favoured} {excess:.0%} likelier: caught on {caught} seeds", flush=True)
-            if caught == len(SEEDS):
-                break
+    settings = Settings(shrink=False, first_only=True)
+    with Harness(f"{HERE}:BIASED", settings, jobs_for(None)) as harness:
+        for favoured in FAVOURED:
+            for excess in EXCESSES:
+                checks = [
+                    Check(f"{favoured} {excess} {s}", "buffer.sample-uniform") for s in range(20)
+                ]
+                count = sum(result.outcome == "fail" for result in harness.run(checks))
+                print(f"{favoured} {excess:.0%} likelier: caught on {count} of 20", flush=True)
+                if count == len(checks):
+                    break
     return True
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sound, specimens, bias)}
-    passed = [parts[name]() for name in sys.argv[1:] or parts]
+    parts = {"sound": sound, "specimens": caught, "bias": bias}
+    passed = [parts[name]() for name in [word for word in sys.argv if word in parts] or parts]
     sys.exit(not all(passed))

@@ -1,22 +1,22 @@
-"""Running the rules on a changed copy of a package, in a forked process."""
+"""Running the rules on a changed copy of a package."""
 
-import multiprocessing
-import os
 import shutil
-import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-KNOWN = Path(__file__).parents[1] / "known"
-SECONDS = 400
+from rlspec_properties.core.verdicts import CannotStart
+from rlspec_properties.runner.harness import Harness
+from rlspec_properties.runner.known import apply_known, excused, read_known
+from rlspec_properties.runner.planning import Check
+from rlspec_properties.runner.premises import settle
+from rlspec_properties.runner.processes import start_server
+from rlspec_properties.runner.settings import Settings, jobs_for
+from tests.specimen import RULES
 
-# The server imports what is slow, and no package that a trial changes.
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["torch._dynamo", "rlspec_properties.runner"])
+KNOWN = Path(__file__).parents[1] / "known"
 
 
 @dataclass(frozen=True)
@@ -35,51 +35,50 @@ def installed(file):
     return Path(find_spec(package).origin).parent / rest
 
 
+def known_of(target, harness):
+    file = KNOWN / f"{target}.toml"
+    return read_known(file, RULES, harness.loaded.bindings) if file.exists() else []
+
+
 def run_all(trials):
     """For each trial: the first rule and outcome that the unchanged package lacks, or None."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    start_server("torch._dynamo")  # it imports what is slow, and no package that a trial changes
+    with ThreadPoolExecutor(jobs_for(None)) as pool:
         yield from pool.map(_run, trials)
 
 
 def _run(trial):
+    settings = Settings.of(trial.device, 0, None)
+    settings = replace(settings, shrink=False, first_only=trial.target == "ref")
     with TemporaryDirectory() as folder:
         package = trial.file.partition("/")[0]
         shutil.copytree(installed(package), Path(folder, package))
         Path(folder, trial.file).write_text(trial.source, encoding="utf-8")
-        answers, sender = FORKS.Pipe(duplex=False)
-        process = FORKS.Process(target=_first_failure, args=(trial, folder, sender))
-        process.start()
-        sender.close()
         try:
-            return answers.recv()
-        except EOFError:
-            return "crash or timeout"
-        finally:
-            process.join()
+            with Harness(trial.target, settings, first_on_path=[folder]) as harness:
+                assert any(folder in place for place in harness.loaded.sources.values())
+                return _first_failure(trial, harness)
+        except CannotStart:
+            return "unimportable"
 
 
-def _first_failure(trial, folder, sender):
-    from rlspec_properties.known import apply_known, read_known
-    from rlspec_properties.settings import Settings
-    from rlspec_properties.verdicts import CannotStart, Outcome
-
-    from rlspec_properties import devices, runner, targets
-
-    signal.alarm(SECONDS)
-    sys.path.insert(0, folder)
-    os.chdir(folder)
-    devices.prepare(trial.device)
-    try:
-        subjects = targets.load(trial.target)
-    except CannotStart:
-        return sender.send("unimportable")
-    known = [] if trial.target == "ref" else read_known(KNOWN / f"{trial.target}.toml", subjects)
-    settings = Settings(
-        trial.device, examples=Settings.of(trial.device, 0, None).examples, shrink=False
+def _first_failure(trial, harness):
+    known, results = known_of(trial.target, harness), []
+    checks = dict.fromkeys(
+        Check(subject, rule)
+        for prefix in trial.only
+        for subject, rules in harness.loaded.bindings.items()
+        for rule in rules
+        if rule.startswith(prefix)
     )
-    checks = [check for prefix in trial.only for check in runner.plan(subjects, [prefix])]
-    for subject, rule in {(s.name, r.id): (s, r) for s, r in checks}.values():
-        result = apply_known(runner.check(subject, rule, settings), known, trial.device)
-        if result.outcome in (Outcome.FAIL, Outcome.VARIANT, Outcome.ERROR):
-            return sender.send(f"{rule.id} {result.outcome}")
-    return sender.send(None)
+
+    def verdict(candidates):
+        judged = (apply_known(result, known, trial.device) for result in candidates)
+        new = (each for each in judged if each.outcome in ("fail", "variant", "error"))
+        return next((f"{each.rule} {each.outcome}" for each in new), None)
+
+    for result in harness.run(list(checks)):
+        results.append(result)
+        if found := verdict([result]):
+            return found
+    return verdict(settle(results, excused(known, results, trial.device)))

@@ -46,7 +46,12 @@ def search(body, sweep=(), strategy=None, news=None, **settings):
         body(case.value)
 
     rule = Rule("a.rule", Level.MUST, "", "", Inputs(strategy, [*map(Number, sweep)]), check)
-    return Search(Plain("plain", object, ("here:Plain", "plain"), ""), rule, Settings(**settings), ([] if news is None else news).append).run()
+    return Search(
+        Plain("plain", object, ("here:Plain", "plain"), ""),
+        rule,
+        Settings(**settings),
+        ([] if news is None else news).append,
+    ).run()
 
 
 def two_defects(value):

@@ -5,13 +5,14 @@ import os
 import re
 import signal
 import sys
+import threading
 import time
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from pathlib import Path
-from types import ModuleType
 from unittest import mock
 
 from rlspec_properties.runner.messages import Assignment, Died
@@ -19,8 +20,10 @@ from rlspec_properties.runner.messages import Assignment, Died
 WORKER = "rlspec_properties.runner.worker"
 NAME = "rlspec worker"
 FORKS = multiprocessing.get_context("forkserver")
+_starting = threading.Lock()
 
 
+@cache
 def start_server(*more: str) -> None:
     """Import torch once, in the background. Workers are forks of that process."""
     FORKS.set_forkserver_preload([WORKER, *more])
@@ -38,16 +41,14 @@ def in_worker() -> bool:
 
 class Process:
     def __init__(self, assignment: Assignment, last_words: Path) -> None:
-        start_server()
         self.connection, theirs = FORKS.Pipe()
         self._last_words = last_words
         self._process = FORKS.Process(None, _serve, NAME, (theirs, assignment, last_words))
         # Or the worker would run the caller's script again, and a repro script has no guard.
-        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-        try:
+        main = sys.modules["__main__"]
+        with _starting, mock.patch.multiple(main, create=True, __spec__=None, __file__=None):
+            start_server()
             self._process.start()
-        finally:
-            sys.modules["__main__"] = main
         theirs.close()
         self.allow(0)
 

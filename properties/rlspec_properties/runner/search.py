@@ -4,7 +4,7 @@ The search goes on after a failure, since a second defect would fail in another 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -141,24 +141,30 @@ class Search:
         sighting.error = again.signs.get(sign, sighting.error)
 
     def _hint(self, sign: Sign) -> str:
-        """Name a declaration under which none of the failing cases fails so, nor in a new way."""
         sighting = self.sightings[sign]
-        adapter = sighting.driver.adapter
         refusal = sign == ERROR or isinstance(sighting.error, Raised)
         for typed, attributes in sighting.driver.declarations(refusal):
-            declaring = type(adapter.__name__, (adapter,), dict(attributes))
-            driver = type(sighting.driver)(declaring, self.settings.device)
-            judged = False
-            for case in filter(None, (fit(driver, c) for c in (sighting.case, *sighting.others))):
-                self.tell(case)
-                seen = attempt(self.rule, driver, case)
-                if sign in seen.signs or seen.signs.keys() - self.sightings.keys():
-                    break
-                judged |= seen.skipped is None
-            else:
-                if judged:
-                    return f"If the library documents this, declare it in the adapter: {typed}"
+            if self._explains(attributes, sign, refusal):
+                return f"If the library documents this, declare it in the adapter: {typed}"
         return ""
+
+    def _explains(self, declaration: Mapping[str, object], sign: Sign, refusal: bool) -> bool:
+        """Whether under this declaration none of the failing cases fails so, and one passes.
+
+        A refusal may have stood in the way of other failures, so there it need only be gone.
+        """
+        sighting, passed = self.sightings[sign], False
+        adapter = sighting.driver.adapter
+        declaring = type(adapter.__name__, (adapter,), dict(declaration))
+        driver = type(sighting.driver)(declaring, self.settings.device)
+        for case in filter(None, (fit(driver, each) for each in (sighting.case, *sighting.others))):
+            self.tell(case)
+            seen = attempt(self.rule, driver, case)
+            new = set() if refusal else seen.signs.keys() - self.sightings.keys()
+            if new or any(each.kind == sign.kind for each in seen.signs):
+                return False
+            passed |= not seen.signs and seen.skipped is None
+        return passed
 
     def result(self) -> Result:
         def found(sort: str) -> tuple[Failure, ...]:
