@@ -29,7 +29,8 @@ MISTAKES = {
     ),
     Sign.OTHER_REWARD: Mistake(
         "takes the reward of another step",
-        "Store each reward with the observation from which its step was taken.",
+        "Keep each reward in one row with the observation from which its step was taken. An "
+        "episode has one observation more than it has rewards.",
     ),
     Sign.TERMINATED_BOOTSTRAPS: Mistake(
         "bootstraps after a termination",

@@ -91,9 +91,10 @@ def torchrl():
 def d3rlpy():
     import d3rlpy
 
-    dataset, _ = d3rlpy.datasets.get_minari("mujoco/hopper/medium-v0")
+    dataset, _ = getattr(d3rlpy.datasets, f"get_{sys.argv[2]}")("hopper-medium-v2")
     encoder = d3rlpy.models.VectorEncoderFactory([32])
     config = d3rlpy.algos.TD3PlusBCConfig(
+        batch_size=128,
         actor_encoder_factory=encoder,
         critic_encoder_factory=encoder,
         observation_scaler=d3rlpy.preprocessing.StandardObservationScaler(),

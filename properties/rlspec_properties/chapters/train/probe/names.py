@@ -46,6 +46,14 @@ def reward_on_reaching(name: Code) -> float | Floats:
     return reward
 
 
+def are_rewards(values: Floats) -> bool:
+    """Whether these are rewards as the probe gives them, of whichever steps."""
+    ticks = np.abs(values) * 1024
+    return bool(np.isin(ticks, np.arange(128, 960)).all()) and 2 * len(set(ticks)) > min(
+        len(ticks), 128
+    )
+
+
 def chance(*keys: int) -> int:
     code = 0
     for key in keys:

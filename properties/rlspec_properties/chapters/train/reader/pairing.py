@@ -109,7 +109,8 @@ def _origins(own: Names, target: Node | None, tape: Tape) -> list[Source]:
     def is_own(source: Source) -> bool:
         return np.array_equal(source.names, own)
 
-    sources = sorted(target.sources[::-1], key=is_own) if target else []
+    sources = list(reversed(target.sources)) if target else []
+    sources.sort(key=is_own)
     if all(map(is_own, sources)):
         recent = (node.sources[-1] for node in reversed(tape.nodes) if node.sources)
         sources += sorted(list(dict.fromkeys(recent))[:12], key=is_own)

@@ -6,7 +6,8 @@ import numpy as np
 
 from rlspec_properties.chapters.train.probe.journal import Ending
 from rlspec_properties.chapters.train.probe.names import NAMELESS, Floats
-from rlspec_properties.chapters.train.reader.targets import Formula, mispaired
+from rlspec_properties.chapters.train.reader.misfits import mispaired
+from rlspec_properties.chapters.train.reader.targets import Formula
 from rlspec_properties.chapters.train.record import SEVERAL, Record, Sighting, Sign
 
 SLACK = 5  # tolerances, since these rows lie outside the fit

@@ -123,6 +123,8 @@ class Tape:
             self._expect_backward(op, inputs[:2], found[:2], out, where)
         sources = tuple(dict.fromkeys(each for node in parents for each in node.sources))
         operands = [tensors.kept(x, copy=True) for x in others if x.numel() <= SMALL]
+        if op in ("getitem", "setitem"):
+            operands += tensors.indices(args[1])
         for each in tensors.among([out]):
             # An argmax passes no value on, and a lone number belongs to no row.
             if each.is_floating_point() and (size := each.numel()) >= FEWEST_ROWS:

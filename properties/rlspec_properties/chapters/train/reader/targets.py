@@ -6,15 +6,12 @@ from math import isclose
 
 import numpy as np
 
-from rlspec_properties.chapters.train.probe.journal import Ending
-from rlspec_properties.chapters.train.probe.names import NAMELESS, Floats, Mask, Names
-from rlspec_properties.chapters.train.reader.fit import SIGNIFICANT, Fit, fits, reward_alone
+from rlspec_properties.chapters.train.probe.names import Floats, Mask, Names
+from rlspec_properties.chapters.train.reader.fit import SIGNIFICANT, Fit, fits
 from rlspec_properties.chapters.train.reader.pairing import LONGEST, Table
 from rlspec_properties.chapters.train.reader.tape import Node, lineage
-from rlspec_properties.chapters.train.record import Record, Sighting, Sign
 
 MASKS = {"mul", "multiply", "where", "masked_fill", "setitem", "index_put", "addcmul"}
-FURTHER = 9  # rewards beyond the bootstrap that are tried, when the usual ones do not fit
 
 
 @dataclass(frozen=True)
@@ -72,10 +69,10 @@ class Formula:
 
 
 def read_formula(table: Table) -> Formula | None:
-    span = _usual_gap(table)
-    control = _distinct(table, (table.gaps == span) & _well_inside(table, span))
+    span = usual_gap(table)
+    control = distinct(table, (table.gaps == span) & well_inside(table, span))
     rewards = table.steps.rewards[:, :span]
-    found = _fit(table, control, rewards)
+    found = fit_rows(table, control, rewards)
     if not found or abs(found[0].weights[0]) < SIGNIFICANT * table.tolerance:
         return None
     # v is the last stage before the done flags: an earlier one may fit these rows only by chance,
@@ -98,110 +95,24 @@ def read_formula(table: Table) -> Formula | None:
     )
 
 
-def explain_misfit(table: Table, record: Record) -> bool:
-    """Try the named mistakes that spoil every row. Each of them must fit exactly, too."""
-    return (
-        _without_value(table, record)
-        or _with_other_rewards(table, record)
-        or _with_other_successors(table, record)
-    )
-
-
-def _without_value(table: Table, record: Record) -> bool:
-    steps = table.steps
-    control = _distinct(table, _well_inside(table, 1))
-    line = reward_alone(table.targets[control], steps.rewards[control, :1], table.tolerance)
-    if line is None:
-        return False
-    record.note(Sign.REWARD_ALONE)  # no mistake yet: TD7 clamps its first 250 targets so
-    ends = _distinct(table, (steps.left == 1) & (steps.ending == Ending.TERMINATED))
-    rest = table.targets[ends] - line[0] * steps.rewards[ends, 0] - line[1]
-    if len(ends) < 3 or np.abs(rest).min() < SIGNIFICANT * table.tolerance:
-        return False
-    for values in table.candidates[ends].T:
-        discount = rest @ values / (values @ values + 1e-30)
-        if 0 < discount < 1 - 1e-4 and np.abs(rest - discount * values).max() < table.tolerance:
-            row, reward = ends[0], table.targets[ends[0]] - rest[0]
-            sighting = Sighting(
-                f"the step from {steps.describe(row)} terminated",
-                f"{reward:.6g}, the reward alone",
-                f"{table.targets[row]:.6g} = reward + {discount:.4g} × {values[0]:.6g}, while "
-                "rows in mid-episode get no next value",
-                table.where,
-            )
-            record.note(Sign.ONLY_TERMINATED_BOOTSTRAP, sighting, len(ends))
-            return True
-    return False
-
-
-def _with_other_rewards(table: Table, record: Record) -> bool:
-    steps, span = table.steps, _usual_gap(table)
-    ahead = min(span + FURTHER, len(table.targets) // 3)
-    control = _distinct(table, (table.gaps == span) & _well_inside(table, ahead))
-    rewards = np.column_stack([steps.reward_before, steps.rewards[:, :ahead]])
-    if not (found := _fit(table, control, rewards)):
-        return False
-    weights, row = found[0].weights, control[0]
-    used = np.flatnonzero(np.abs(weights) > SIGNIFICANT * table.tolerance) - 1
-    if np.gcd.reduce(steps.step[control]) > 1 or (used[0] == 0 and used[-1] < span):
-        return False  # it skips frames, and may keep whichever of their rewards it likes
-    offsets = ", ".join(f"{steps.step[row] + each}" for each in used)
-    given = ", ".join(f"{reward:.6g}" for reward in rewards[row, used + 1])
-    sighting = Sighting(
-        f"the row of {steps.describe(row)} bootstraps from observation {steps.step[row] + span}",
-        f"the rewards of the steps between them, starting with {rewards[row, 1]:.6g}",
-        f"those of the steps from observation {offsets}: {given}",
-        table.where,
-    )
-    record.note(Sign.OTHER_REWARD if used[0] else Sign.SUMS_PAST_BOOTSTRAP, sighting, len(control))
-    return True
-
-
-def _with_other_successors(table: Table, record: Record) -> bool:
-    steps, later = table.steps, table.successors
-    astray = (table.gaps != 1) & (later.names != NAMELESS)
-    if astray[table.live].mean() < 0.25 or np.isin(steps.names + 1, later.names[astray]).all():
-        return False
-    theirs = (later.step > 0) & (later.left > 0)
-    for inside, rewards in ((_well_inside(table, 1), steps.rewards), (theirs, later.reward_before)):
-        control = _distinct(table, inside & (later.names != NAMELESS))
-        found = _fit(table, control, rewards.reshape(len(astray), -1)[:, :1])
-        wrong = control[astray[control]]
-        # Frames skipped evenly are a design, and so is a running average of the row's own value.
-        even = np.gcd.reduce(table.gaps[control]) > 1 and np.gcd.reduce(steps.step[control]) > 1
-        if len(wrong) and not even and any(0.5 < each.discount < 1 - 1e-5 for each in found):
-            record.note(Sign.MISPAIRED, mispaired(table, wrong[0], 1), len(wrong))
-            return True
-    return False
-
-
-def mispaired(table: Table, row: int, gap: int) -> Sighting:
-    return Sighting(
-        f"the row of {table.steps.describe(row)}",
-        f"the value of observation {table.steps.step[row] + gap} of that episode",
-        f"the value of {table.successors.describe(row)}",
-        table.where,
-    )
-
-
-def _fit(table: Table, control: Names, rewards: Floats) -> list[Fit]:
+def fit_rows(table: Table, control: Names, rewards: Floats) -> list[Fit]:
     return fits(
         table.targets[control], rewards[control], table.candidates[control], table.tolerance
     )
 
 
-def _usual_gap(table: Table) -> int:
+def usual_gap(table: Table) -> int:
     gaps = table.gaps[table.live & (table.gaps > 0) & (table.gaps <= LONGEST)]
     inside = table.gaps[table.live & (table.gaps > 0) & (table.gaps < table.steps.left)]
     return int(np.bincount(inside if len(inside) else gaps, minlength=2)[1:].argmax()) + 1
 
 
-def _well_inside(table: Table, span: int) -> Mask:
+def well_inside(table: Table, span: int) -> Mask:
     """A step clear of both ends, so that a flag that is one row off does not spoil the control."""
     return (table.steps.step > 0) & (table.steps.left > span + 1)
 
 
-def _distinct(table: Table, chosen: Mask) -> Names:
+def distinct(table: Table, chosen: Mask) -> Names:
     rows = np.flatnonzero(chosen & table.live)
     pairs = table.steps.names[rows] * 31 + table.successors.names[rows] * 1_000_003
     return np.sort(rows[np.unique(pairs, return_index=True)[1]])

@@ -59,6 +59,16 @@ def among(things: Iterable[object]) -> Iterator[Tensor]:
             yield from among(thing)
 
 
+def indices(key: object) -> list[Tensor]:
+    """The parts of a subscript that are arrays or lists."""
+    parts = key if isinstance(key, tuple) else (key,)
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    arrays += [
+        np.array(x) for x in parts if isinstance(x, list) and x and not isinstance(x[0], Tensor)
+    ]
+    return [torch.tensor(each.tolist()) for each in arrays]
+
+
 def leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
     """The tensors that would get a gradient from these."""
     found: list[Tensor] = []

@@ -10,12 +10,13 @@ from rlspec_properties.chapters.train.probe.names import PLACE_BITS, Names
 from rlspec_properties.chapters.train.reader.actions import Actions
 from rlspec_properties.chapters.train.reader.anatomy import Anatomy, heads, next_value
 from rlspec_properties.chapters.train.reader.gradients import Pass
+from rlspec_properties.chapters.train.reader.misfits import explain_misfit
 from rlspec_properties.chapters.train.reader.networks import Networks, judge_steadiness
 from rlspec_properties.chapters.train.reader.pairing import Table, tables
 from rlspec_properties.chapters.train.reader.rows import Rows
 from rlspec_properties.chapters.train.reader.smoothing import Smoothing
 from rlspec_properties.chapters.train.reader.tape import Broadcast, Meeting, Passed, Tape, lineage
-from rlspec_properties.chapters.train.reader.targets import Formula, explain_misfit, read_formula
+from rlspec_properties.chapters.train.reader.targets import Formula, read_formula
 from rlspec_properties.chapters.train.reader.tensors import leaves
 from rlspec_properties.chapters.train.record import Reading, Record, Sighting, Sign, load_setting
 
