@@ -1,5 +1,6 @@
 """The probe as an environment of Gymnasium or of gym, and a `make` that returns it."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -125,9 +126,13 @@ def _probe(
     env.observation_space = gym.spaces.Box(-1.0, 1.0, (env.episodes.size,), np.float32)
     env.action_space = actions
     actions.seed(plan.seed)
-    env.spec = gym.envs.registration.EnvSpec("Probe-v0", f"{__name__}:ProbeEnv")
-    env.spec.id, env.spec.max_episode_steps = name, setting.time_limit
-    env.spec.reward_threshold = original.reward_threshold
+    well_formed = re.search(r"[\w.-]+-v\d+$", name)
+    env.spec = gym.envs.registration.EnvSpec(
+        well_formed[0] if well_formed else "Probe-v0",
+        entry_point=f"{__name__}:ProbeEnv",
+        reward_threshold=original.reward_threshold,
+        max_episode_steps=setting.time_limit,
+    )
     if "d4rl" in sys.modules:  # its users peel off as many wrappers as it has
         env = gym.Wrapper(gym.Wrapper(gym.Wrapper(env)))
     return env if unlimited else limit_class(env, setting.time_limit)

@@ -3,9 +3,12 @@
 There is one entry for each observation: the step that led to it, or a reset.
 """
 
+import io
 import itertools
+import mmap
 import os
 import struct
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
@@ -61,7 +64,7 @@ class Diary:
 
     def _append(self, entry: bytes) -> None:
         # Not kept open: scripts copy and pickle their environments, and make thousands.
-        with self._path.open("ab", buffering=0) as file:
+        with io.FileIO(self._path, "a") as file:
             file.write(entry)
 
 
@@ -94,10 +97,11 @@ class Journal:
     """The reading end, for all probes."""
 
     def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+        self._scratch, self._probes = scratch, 0
         self._maps: dict[int, NDArray[Any]] = {}
 
     def refresh(self) -> None:
+        """Called once for each backward pass, to see the steps that were taken since."""
         self._maps.clear()
 
     def lengths(self) -> dict[int, int]:
@@ -106,10 +110,10 @@ class Journal:
 
     def issued(self, names: Names) -> Names:
         """The names, with NAMELESS for each that no probe has given out."""
-        probes, counts = np.unique(names >> PLACE_BITS, return_counts=True)
-        known = np.zeros(len(names), bool)
-        # Rows that are no observations spell a different probe each, and nearly all a high one.
-        for probe in probes[(probes >= 0) & ((probes < 512) | (counts > 1))]:
+        while (self._scratch / f"{self._probes}.journal").exists():
+            self._probes += 1
+        probes, known = np.unique(names >> PLACE_BITS), np.zeros(len(names), bool)
+        for probe in probes[(probes >= 0) & (probes < self._probes)]:
             here = names >> PLACE_BITS == probe
             if (names[here] & _PLACE).max() >= len(self._entries(probe)):
                 self._maps.pop(probe, None)
@@ -153,14 +157,13 @@ class Journal:
 
     def _entries(self, probe: int) -> NDArray[Any]:
         if probe not in self._maps:
-            path = self._scratch / f"{probe}.journal"
-            if not path.exists() or (size := path.stat().st_size) <= 4:
-                return np.zeros(0)
-            width = int(np.fromfile(path, np.int32, 1)[0])
+            with io.FileIO(f"{self._scratch}/{probe}.journal") as file:
+                if not (width := int.from_bytes(file.read(4), sys.byteorder)):
+                    return np.zeros(0)
+                whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             head = [(key, "i4") for key in ("episode", "step", "ending")]
             entry = np.dtype([*head, ("action", "f4", (width,))])
-            shape = ((size - 4) // entry.itemsize,)
-            self._maps[probe] = np.asarray(np.memmap(path, entry, "r", 4, shape))
+            self._maps[probe] = np.frombuffer(whole, entry, (len(whole) - 4) // entry.itemsize, 4)
         return self._maps[probe]
 
 

@@ -51,12 +51,21 @@ def install() -> None:
         "gym": lambda gym: gyms.substitute(gym, scratch, plan),
         "d4rl": datasets.furnish_d4rl,
         "minari": datasets.furnish_minari,
+        "wandb": _silence,
     }
     for name in OTHER_FRAMEWORKS:
         hooks[name] = lambda module: (scratch / f"{module.__name__}.imported").touch()
     for name in hooks.keys() & sys.modules.keys():
         hooks[name](sys.modules[name])
     sys.meta_path.insert(0, _Finder(hooks))
+
+
+def _silence(wandb: Any) -> None:
+    """An argument of the script's would override the variable that switches wandb off."""
+    if (init := getattr(wandb, "init", None)) is None:
+        return  # a folder of its logs, taken for a package
+    wandb.init = lambda *args, **options: init(*args, **{**options, "mode": "disabled"})
+    wandb.login = lambda *_, **__: True
 
 
 def _end_with(reporter: int) -> None:

@@ -47,6 +47,7 @@ class Overlay:
         return shadow
 
     def install(self) -> None:
+        _Routed.own_folder = str(self._scratch)
         builtins.open = io.open = _Routed(io.open, self._route_open, "file")  # type: ignore[assignment]
         os.open = _Routed(os.open, self._route_descriptor, "path")
         routes: dict[Callable[..., Any], tuple[str, ...]] = {
@@ -164,6 +165,8 @@ class Overlay:
 class _Routed:
     """A function with one of its paths rerouted. No plain function, which a class would bind."""
 
+    own_folder = ""
+
     def __init__(
         self, function: Callable[..., Any], route: Callable[..., Path], key: str, place: int = 0
     ) -> None:
@@ -174,7 +177,8 @@ class _Routed:
         given = args[self._place] if len(args) > self._place else kwargs.get(self._key)
         by_descriptor = any(key.endswith("dir_fd") and kwargs[key] is not None for key in kwargs)
         is_path = isinstance(given, str | bytes | os.PathLike) and given not in ("", b"")
-        if getattr(_inside, "busy", False) or by_descriptor or not is_path:
+        own = str(given).rpartition("/")[0] == self.own_folder  # rlspec's files, and so for speed
+        if getattr(_inside, "busy", False) or by_descriptor or own or not is_path:
             return self._function(*args, **kwargs)
         _inside.busy = True
         try:

@@ -1,6 +1,5 @@
 """Named mistakes that are in every row, so that the usual control does not fit."""
 
-
 import numpy as np
 
 from rlspec_properties.chapters.train.probe.journal import Ending

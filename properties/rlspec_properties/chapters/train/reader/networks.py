@@ -53,6 +53,10 @@ class Layer(Weights):
     of_actor: bool = False
     is_head: bool = False
     leader: Weights | None = None
+    original: bool = False  # there from the start, and no clone in a population
+
+    def is_copy_of(self, trained: Weights) -> bool:
+        return self.original and np.array_equal(self.first, trained.first)
 
 
 class Networks:
@@ -63,7 +67,7 @@ class Networks:
 
     def before_step(self, weights: Iterable[Tensor]) -> None:
         for weight in weights:
-            if weight.dim() > 1 and id(weight) not in self._trained:
+            if weight.dim() > 1 and id(weight) not in self._trained and len(self._trained) < 512:
                 first = _sample(weight)
                 self._trained[id(weight)] = Weights(weight, first, first, first)
             elif (known := self._trained.get(id(weight))) and known.stepped is not None:
@@ -104,6 +108,7 @@ class Networks:
             first = _sample(weight)
             layer = Layer(weight, first, first, first, where=node.where)
             layer.of_actor, layer.is_head = of_actor, is_head
+            layer.original = self._record.updates == 1
             self._layers[key] = layer
 
     def _judge_move(self, layer: Layer) -> None:
@@ -115,7 +120,7 @@ class Networks:
             self._judge_mixture(layer, [goal for _, goal in options])
             return
         (tau, margin, _), layer.leader = min(found, key=lambda each: each[0][2])
-        twins = [peer for peer in peers if np.array_equal(peer.first, layer.first)]
+        twins = [peer for peer in peers if layer.is_copy_of(peer)]
         if not 0 < tau < 1 + margin:
             actual = f"it moves by {tau:.3g} of the way"
             self._accuse(Sign.TARGET_MISMIXED, layer, actual)
@@ -154,7 +159,7 @@ class Networks:
     def _judge_stillness(self, targets: list[Layer]) -> None:
         self._record.still_targets = 0
         for layer in (each for each in targets if not each.rhythm.moves):
-            twins = (x for x in self._trained.values() if np.array_equal(x.first, layer.first))
+            twins = (x for x in self._trained.values() if layer.is_copy_of(x))
             left_behind = any(twin.rhythm.moves for twin in twins)
             # A head that is nobody's copy may be a frozen prior, unless no target moves at all.
             alone = layer.is_head and not any(each.rhythm.moves for each in targets)

@@ -184,6 +184,8 @@ class Tape:
             names = self._names(given[:, offset : offset + size])
             if np.median(names - best) > 0 and np.mean(names != NAMELESS) > 0.5:
                 best, start = names, offset
+                if width < 2 * size:
+                    break
         if len(given) < FEWEST_ROWS or (best == NAMELESS).all():
             return None
         self.named_batches += 1

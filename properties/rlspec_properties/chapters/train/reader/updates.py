@@ -20,7 +20,7 @@ from rlspec_properties.chapters.train.reader.targets import Formula, read_formul
 from rlspec_properties.chapters.train.reader.tensors import leaves
 from rlspec_properties.chapters.train.record import Reading, Record, Sighting, Sign, load_setting
 
-TRIES = 12  # at a comparison that never fits, once another one does
+TRIES = 12  # after so many misses, a comparison is tried only once in so many
 LATE_ROWS = 12  # collected after training began, and so with the policy's own actions
 DRAWS = 4000  # of the target's noise, which give its size within 8%
 
@@ -49,11 +49,12 @@ class Updates:
         fitted, failed = set(), set()
         for meeting in passed.meetings:
             self._record.note(Sign.COMPARED)
-            hopeless = self._misses[meeting.where] > TRIES and meeting.where not in self._losses
-            if not hopeless:
-                (fitted if self._read_meeting(meeting, this) else failed).add(meeting.where)
+            misses = 0 if meeting.where in self._losses else self._misses[meeting.where]
+            worth_it = misses < TRIES or misses % TRIES == 0
+            fits = worth_it and self._read_meeting(meeting, this)
+            (fitted if fits else failed).add(meeting.where)
         self._losses |= fitted
-        self._misses.update(failed - fitted if self._losses else ())
+        self._misses.update(failed - fitted)
         this.of_critic = bool((fitted | failed) & self._losses)
         self._record.unread_updates += this.of_critic and not fitted
         for broadcast in passed.broadcasts:
