@@ -7,7 +7,9 @@ from rlspec_properties.chapters.train.mistakes import MISTAKES
 from rlspec_properties.chapters.train.record import SEVERAL, Record, Sign
 
 FEWEST = 16  # updates
-UNREAD = 1000  # optimiser steps without a target; TD7 shows its first after 250
+HOPELESS = 300  # optimiser steps in which no loss had to do with next observations
+UNREAD = 1000  # or in which none had a target; TD7 shows its first after 250
+FOR_A_PERIOD = 250  # updates, unless that reading is expected
 FOR_DETAILS = 600  # updates that are spent on a reading or a suspicion
 FOR_A_MOVE = 3000  # and on waiting for a target network; Stable-Baselines3's DQN takes 2,500
 MOST = 20_000
@@ -25,7 +27,8 @@ SPOIL_ALL_ROWS = (
 
 def has_seen_enough(record: Record, wants_more: bool, awaited: Sequence[str]) -> bool:
     updates = record.updates
-    if max(record.optimiser_steps, record.backward_passes // 4) >= (MOST if updates else UNREAD):
+    most = MOST if updates else UNREAD if record.counts[Sign.LOOKS_AHEAD] else HOPELESS
+    if max(record.optimiser_steps, record.backward_passes // 4) >= most:
         return True
     if is_spoilt(record):
         return record.optimiser_steps >= 2 * FEWEST
@@ -34,13 +37,11 @@ def has_seen_enough(record: Record, wants_more: bool, awaited: Sequence[str]) ->
     explained = record.shows(Sign.TARGET_LEADS, Sign.TARGET_FORGOTTEN, Sign.GRADIENT_WIPED)
     if record.still_targets and not explained:
         return updates >= FOR_A_MOVE
-    moves = "tau" in record.readings
-    if moves and "target_period" in awaited and "target_period" not in record.readings:
-        return updates >= 2 * FOR_A_MOVE
+    moved_once = "tau" in record.readings and "target_period" not in record.readings
+    if moved_once and updates < (2 * FOR_A_MOVE if "target_period" in awaited else FOR_A_PERIOD):
+        return False
     suspects = any(0 < record.counts[sign] < SEVERAL for sign in MISTAKES)
-    unread = set(awaited) - record.readings.keys() or (
-        moves and "target_period" not in record.readings
-    )
+    unread = set(awaited) - record.readings.keys()
     return updates >= FOR_DETAILS or not (wants_more or suspects or unread)
 
 

@@ -76,7 +76,7 @@ class Sign(Enum):
 
     # Why nothing may have been read
     NAMED_BATCH = auto()
-    COMPARED = auto()
+    LOOKS_AHEAD = auto()
     STATE_VALUE = auto()
     REWARD_ALONE = auto()
 

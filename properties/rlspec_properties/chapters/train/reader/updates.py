@@ -48,7 +48,6 @@ class Updates:
         self._fresh |= not self._record.optimiser_steps  # it may step its weights by hand
         fitted, failed = set(), set()
         for meeting in passed.meetings:
-            self._record.note(Sign.COMPARED)
             misses = 0 if meeting.where in self._losses else self._misses[meeting.where]
             worth_it = misses < TRIES or misses % TRIES == 0
             fits = worth_it and self._read_meeting(meeting, this)
@@ -78,6 +77,7 @@ class Updates:
             if formula := read_formula(table):
                 return self._judge(formula, meeting, this)
             options.append(table)
+            self._record.note(Sign.LOOKS_AHEAD, times=np.mean(table.gaps > 0) > 0.5)
         if options and explain_misfit(options[0], self._record):
             self._begin(options[0])
             return True
