@@ -9,8 +9,21 @@ import numpy as np
 from rlspec_properties import BufferAdapter, BufferSpec, Row, Rows
 
 
+def _add(capacity: int, state: Any, row: Any) -> Any:
+    return flashbax.make_item_buffer(capacity, 1, 1).add(state, row)
+
+
+def _draw(capacity: int, count: int, state: Any, key: Any) -> Any:
+    key, used = jax.random.split(key)
+    return key, flashbax.make_item_buffer(capacity, 1, count).sample(state, used).experience
+
+
+add, draw = jax.jit(_add, static_argnums=0), jax.jit(_draw, static_argnums=(0, 1))
+
+
 class Adapter(BufferAdapter):
     typed = True
+    oversamples = False
     extra_columns = True
     obs_depths = (0, 1, 2)
 
@@ -20,20 +33,14 @@ class Adapter(BufferAdapter):
 
     def __init__(self, spec: BufferSpec) -> None:
         self.capacity, self.key = spec.capacity, jax.random.key(spec.seed)
-        self.state = self._buffer(1).init(dict(spec.example))
-
-    def _buffer(self, count: int) -> Any:
-        return flashbax.make_item_buffer(self.capacity, 1, count)
+        self.state = flashbax.make_item_buffer(spec.capacity, 1, 1).init(dict(spec.example))
 
     def __len__(self) -> int:
         return self.capacity if self.state.is_full else int(self.state.current_index)
 
     def add(self, row: Row) -> None:
-        self.state = self._buffer(1).add(self.state, dict(row))
+        self.state = add(self.capacity, self.state, dict(row))
 
     def sample(self, count: int) -> Rows:
-        self.key, key = jax.random.split(self.key)
-        rows: Rows = jax.tree.map(
-            np.asarray, self._buffer(count).sample(self.state, key).experience
-        )
-        return rows
+        self.key, drawn = draw(self.capacity, count, self.state, self.key)
+        return {key: jax.tree.map(np.asarray, column) for key, column in drawn.items()}
