@@ -79,7 +79,7 @@ def _expect_normal(draws: Array, probe: Probe) -> None:
 
 
 def _expect_independent(draws: Array, probe: Probe) -> None:
-    axes = {"updates": draws, "rows": draws.T}
+    axes = {"rows": draws.T, "updates": draws}
     # Whether two fair signs agree is itself a fair coin, independent of the others at its lag.
     for lag, (name, along) in product((1, 2, 3, 4, 8, 16, 32, 64, 128, 256), axes.items()):
         agree = (along[lag:] > 0) == (along[:-lag] > 0)
