@@ -98,6 +98,17 @@ class GivesNewRowsTheLargestInTheBuffer(Exposed):
         super()._write(columns, pairs, slots, written)
 
 
+@breaks("priority.new-row", "after new rows came")
+@declaring(new_priority="in the buffer")
+@prioritized
+class FallsBackToOneWhenTheLargestIsOverwritten(Exposed):
+    def _write(self, columns, pairs, slots, written):
+        others = np.delete(self._tree.masses[: self.capacity], slots)
+        largest = self.masses().max(initial=0)
+        self._top_mass = largest if largest and others.max(initial=0) == largest else 1.0
+        super()._write(columns, pairs, slots, written)
+
+
 @breaks("priority.update", "after an update of some rows")
 @prioritized
 class SortsTheIndicesOfAnUpdate(PrioritizedReplayBuffer):

@@ -13,6 +13,7 @@ from rlspec_properties.core.case import Case
 FIRST = 4
 ONE_IN = 16
 MANY_CALLS = 100
+SMALL = 6
 
 
 class Thinning:
@@ -32,7 +33,10 @@ class Thinning:
 
 
 def _traits(case: Case, history: History) -> Iterator[object]:
-    wrapped = sum(len(step.ends()) for step in history.steps) > history.capacity
+    ends = [end for step in history.steps for end in step.ends()]
+    wrapped = len(ends) > history.capacity
+    if history.horizon > 1 and history.capacity <= SMALL:  # windows go wrong near the seam
+        yield from ((end, row % history.capacity) for row, end in enumerate(ends) if end)
     yield from ((type(step), wrapped) for step in history.steps)
     yield from history.schema.departures().items()
     yield "capacity", history.capacity.bit_length()

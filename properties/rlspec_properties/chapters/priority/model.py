@@ -1,6 +1,6 @@
 """The priorities of a buffer, as a dict, and what follows from them in float64."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -23,19 +23,27 @@ class Priorities:
         self.top = FIRST
         self.updated = False
         self.certain = True
+        self.choices: list[dict[int, float]] = []  # while not certain: each may be right
 
     def update(self, priorities: Mapping[int, float]) -> None:
         self.of |= {row: abs(priority) for row, priority in priorities.items()}
         self.top = max(self.top, *map(abs, priorities.values()))
-        self.updated = True
+        self.updated, self.choices = True, []
 
-    def follow(self, live: Iterable[int]) -> None:
+    def leave_open(self, row: int, priorities: Sequence[float]) -> None:
+        """This row may have any of these priorities."""
+        self.certain, self.choices = False, [{row: priority} for priority in priorities]
+
+    def follow(self, live: Sequence[int]) -> None:
         """A write has made these the live rows."""
-        top = self.top
+        top, self.choices = self.top, []
         if self.declared.new_priority == "in the buffer":
             top = max(self.of.values(), default=FIRST)
             # Nothing says whether a row that is being overwritten still counts.
             staying = max((self.of[row] for row in live if row in self.of), default=FIRST)
+            new = [row for row in live if row not in self.of]
+            if self.certain and staying != top and len(new) == 1:
+                self.leave_open(new[0], (staying, top))
             self.certain &= staying == top
         self.of = {row: self.of.get(row, top) for row in live}
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -112,8 +113,17 @@ class PlayedPriority(PlayedBuffer):
 
     def expect_priorities(self) -> None:
         """Weights show a priority exactly. Frequencies show whether the draws use the same one."""
-        if not self.priorities.certain:
+        model = self.priorities
+        if not (model.certain or model.choices):
             raise Unsupported("the largest priority in the buffer was overwritten")
+        *others, last = model.choices or [{}]
+        for choice in others:
+            with suppress(Violation):
+                return self._expect_priorities_with(choice)
+        return self._expect_priorities_with(last)
+
+    def _expect_priorities_with(self, choice: Mapping[int, float]) -> None:
+        self.priorities.of |= choice
         self.expect_weights(*self.draw(16 * len(self.ring.live())))
         self.expect_frequencies(1024, 1)
 

@@ -1,12 +1,11 @@
 """What priorities must do to draws and weights."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from rlspec_properties.chapters.buffer.cases import Add, Draws, History, Reset
+from rlspec_properties.chapters.buffer.cases import Add, Draws, History, Reset, Step
 from rlspec_properties.chapters.priority.cases import Churn, Prioritize, PriorityHistory
 from rlspec_properties.chapters.priority.driver import PriorityDriver
 from rlspec_properties.chapters.priority.playing import PlayedPriority
@@ -23,32 +22,33 @@ from rlspec_properties.chapters.priority.strategies import (
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Inputs, rule
 from rlspec_properties.core.verdicts import (
+    Hidden,
     NotOffered,
     Unsupported,
-    Violation,
     after,
     unless_broken,
 )
 
 
-@contextmanager
-def blaming(run: PlayedPriority, subject: PriorityDriver, event: str, kind: str) -> Iterator[None]:
-    """A failure in here is of this kind, unless the same priorities fail when set plainly."""
+def expect_after(run: PlayedPriority, control: Sequence[Step], event: str, kind: str) -> None:
+    """Wrong priorities are the fault of `event`, unless the steps of `control` give them too."""
 
-    def set_plainly() -> None:
-        steps = Add(len(run.priorities.of)), Prioritize(tuple(run.priorities.of.values()))
-        plain = subject.play(replace(run.history, steps=steps))
+    def without_it() -> None:
+        try:
+            plain = run.driver.start(run.history).play(*control)
+        except Hidden as hidden:
+            raise hidden.violation from None
+        assert isinstance(plain, PlayedPriority)
         plain.expect_priorities()
         plain.expect_frequencies(4096, 4)  # a mild tilt must not slip by here and show there
 
-    with unless_broken(set_plainly), after(event, kind):
-        yield
-
-
-def expect_after(subject: PriorityDriver, history: History, event: str, kind: str) -> None:
-    run = subject.play(history)
-    with blaming(run, subject, event, kind):
+    with unless_broken(without_it), after(event, kind):
         run.expect_priorities()
+
+
+def plainly(run: PlayedPriority) -> list[Step]:
+    """Steps that give as many rows the same priorities, with one update of them all."""
+    return [Add(len(run.priorities.of)), Prioritize(tuple(run.priorities.of.values()))]
 
 
 def require_priority_last(history: History) -> None:
@@ -104,7 +104,8 @@ def new_row(subject: PriorityDriver, history: History) -> None:
 
     Source: Schaul et al., algorithm 1; TorchRL PR 3925.
     """
-    expect_after(subject, history, "new rows came", "a new row lacks the largest priority")
+    run = subject.play(history)
+    expect_after(run, plainly(run), "new rows came", "a new row lacks the largest priority")
 
 
 @rule(
@@ -126,7 +127,8 @@ def update(subject: PriorityDriver, history: History) -> None:
 
     Source: Schaul et al., algorithm 1.
     """
-    expect_after(subject, history, "an update of some rows", "an update reaches the wrong rows")
+    run = subject.play(history)
+    expect_after(run, plainly(run), "an update of some rows", "an update reaches the wrong rows")
 
 
 @rule("priority.repeated", Level.MUST, Inputs(sweep=after_filling([SPREAD], [Prioritize((2.0,))])))
@@ -142,15 +144,9 @@ def repeated(subject: PriorityDriver, history: History) -> None:
         raise Unsupported("too few rows")
     rows, values = [thrice, once, thrice, thrice], [3.0, 5.0, 24.0, 11.0]
     run.update(rows, run.locate(rows), values)
-    for value in (3.0, 24.0):
-        run.priorities.update({thrice: value})
-        with suppress(Violation):
-            run.expect_priorities()
-            return
-    run.priorities.update({thrice: 11.0})
+    run.priorities.leave_open(thrice, (3.0, 24.0, 11.0))
     event = f"one update gave row {thrice} the priorities 3, 24 and 11, of which none fits"
-    with blaming(run, subject, event, "a repeated index takes none of its priorities"):
-        run.expect_priorities()
+    expect_after(run, plainly(run), event, "a repeated index takes none of its priorities")
 
 
 @rule(
@@ -172,11 +168,8 @@ def absolute(subject: PriorityDriver, history: History) -> None:
         replace(step, values=tuple(map(abs, step.values))) if isinstance(step, Prioritize) else step
         for step in history.steps
     )
-    with (
-        unless_broken(lambda: new_row(subject, replace(history, steps=unsigned))),
-        after("an update with negative priorities", "a sign matters"),
-    ):
-        subject.play(history).expect_priorities()
+    run = subject.play(history)
+    expect_after(run, unsigned, "an update with negative priorities", "a sign matters")
 
 
 @rule(
@@ -202,11 +195,7 @@ def reset(subject: PriorityDriver, history: History) -> None:
     if Reset() not in history.steps:
         raise Unsupported("there is no reset")
     since = history.steps[history.steps.index(Reset()) + 1 :]
-    with (
-        unless_broken(lambda: new_row(subject, replace(history, steps=since))),
-        after("a reset", "priorities outlive a reset"),
-    ):
-        subject.play(history).expect_priorities()
+    expect_after(subject.play(history), since, "a reset", "priorities outlive a reset")
 
 
 @rule(
@@ -222,4 +211,5 @@ def drift(subject: PriorityDriver, history: History) -> None:
 
     Source: this specification.
     """
-    expect_after(subject, history, "many updates", "the sums drift")
+    run = subject.play(history)
+    expect_after(run, plainly(run), "many updates", "the sums drift")

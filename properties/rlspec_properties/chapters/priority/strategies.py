@@ -59,8 +59,9 @@ def weight_sweep() -> list[PriorityHistory]:
             [Prioritize((3e6, 1e6, 2e7))],
         ),
         *after_filling([SPREAD], fills=((2, 2), (3, 3), (4, 9), (70, 67))),
-        PriorityHistory(4, (Add(3), SPREAD), beta=0.0),
-        PriorityHistory(4, (Add(3), SPREAD), alpha=2.0, beta=0.5),
+        # Some libraries refuse an exponent of 0, as they may.
+        PriorityHistory(4, (Add(3), SPREAD), alpha=0.01),
+        PriorityHistory(4, (Add(3), SPREAD), beta=0.01),
     ]
 
 
@@ -72,4 +73,5 @@ def new_row_sweep() -> list[PriorityHistory]:
         [SPREAD, Prioritize((2.0, 3.0))],
     )
     news: list[list[Step]] = [[Add()], [Add(), Add(2)], [Extend((Add(2),))]]
-    return after_filling(*([*top, *new] for top, new in product(tops, news)))
+    evicted = [Prioritize((16.0, 4.0, 2.0, 3.0, 2.0)), Add()]
+    return after_filling(*([*top, *new] for top, new in product(tops, news)), evicted)

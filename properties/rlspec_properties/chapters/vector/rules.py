@@ -171,7 +171,8 @@ def independent(subject: VectorDriver, case: Draws) -> None:
         raise NotOffered("declares that its draws are not independent")
     ranks = in_any_order(draw_ids(run, case, "sample"))
     places = np.array([run.ring.places[row] for row in run.ring.live()])
-    half = ranks.shape[1] // 2
+    if not (half := ranks.shape[1] // 2):
+        raise Unsupported("a single draw")
     for name, labels in (("a time step", places[:, 1]), ("an environment", places[:, 0])):
         first, second = labels[ranks[:, :half]], labels[ranks[:, half : 2 * half]]
         if name == "an environment":
