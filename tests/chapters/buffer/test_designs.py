@@ -83,8 +83,8 @@ class Fussy(ListBuffer):
         super().add(row)
 
     def extend(self, rows):
-        if len(rows["rew"]) > self.size:
-            raise ValueError("too many")
+        if not 0 < len(rows["rew"]) <= self.size:
+            raise ValueError("too few or too many")
         for position in range(len(rows["rew"])):
             self.add({key: column[position] for key, column in rows.items()})
 
@@ -92,7 +92,7 @@ class Fussy(ListBuffer):
 class HasLimits(Sound):
     library = Fussy
     min_capacity = 2
-    overfills = False
+    refuses_extend = ("empty", "overfull")
     obs_ranks = act_ranks = (1,)
 
     def extend(self, rows):
@@ -159,7 +159,7 @@ def test_a_buffer_is_judged_within_its_limits():
     ("adapter", "name", "rule", "hint"),
     [
         (HasLimits, "min_capacity", "buffer.fifo", "min_capacity = 2"),
-        (HasLimits, "overfills", "buffer.bulk", "overfills = False"),
+        (HasLimits, "refuses_extend", "buffer.bulk", "refuses_extend = ('overfull',)"),
         (HasLimits, "obs_ranks", "buffer.fifo", "obs_ranks = (1,)"),
         (HasLimits, "act_ranks", "buffer.fifo", "act_ranks = (1,)"),
         (RepeatsIfShort, "replacement", "buffer.sample-uniform", "replacement = "),

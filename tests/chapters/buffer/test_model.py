@@ -67,7 +67,7 @@ def test_what_is_not_offered_is_spelt_out_or_left_out():
 
 def test_a_bulk_write_is_cut_to_the_capacity():
     history = History(3, (Extend((Add(2, "truncated"), Add(3))),))
-    steps = fitted(history, extend=lambda self, rows: None, overfills=False).steps
+    steps = fitted(history, extend=lambda self, rows: None, refuses_extend=("overfull",)).steps
     assert steps == (Extend((Add(2, "truncated"), Add())), Extend((Add(2),)))
 
 

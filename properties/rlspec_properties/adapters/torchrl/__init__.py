@@ -139,6 +139,8 @@ class Buffer(BufferAdapter):
 
 
 class PlainBuffer(Buffer):
+    refuses_extend = ("empty",)
+
     def build(self, spec: BufferSpec) -> Any:
         storage = data.LazyTensorStorage(spec.capacity, device=spec.device)
         return data.ReplayBuffer(storage=storage, generator=self.generator)

@@ -31,6 +31,8 @@ class BufferDriver(HistoryDriver[BufferAdapter]):
             raise Unsupported("too many rows to add one by one")
         with premise():  # a write that raises is for `buffer.fifo` or `buffer.bulk` to report
             run = self.start(history).play(*history.steps)
+            if any(type(step) is Extend for step in history.steps):
+                run.expect_length()
         if not run.ring.live():
             raise Unsupported("no row is live yet")
         return run

@@ -35,13 +35,17 @@ def within_limits(history: History, declared: type[WritingAdapter]) -> History:
     return replace(history, capacity=capacity, steps=steps, schema=schema)
 
 
-def with_operations(history: History, offers: Callable[[str], bool], overfills: bool) -> History:
+def with_operations(
+    history: History, offers: Callable[[str], bool], refused: Collection[str]
+) -> History:
     def fitted(step: Step) -> Sequence[Step]:
         if isinstance(step, Load) and not offers("load"):
             step = Extend(step.runs)
         if type(step) is Extend and not offers("extend"):
             return step.runs
-        if type(step) is Extend and not overfills and len(step.ends()) > history.capacity:
+        if type(step) is Extend and "empty" in refused and not step.runs:
+            return ()
+        if type(step) is Extend and "overfull" in refused and len(step.ends()) > history.capacity:
             return _in_portions(step.ends(), history.capacity)
         return () if isinstance(step, Reset) and not offers("reset") else (step,)
 

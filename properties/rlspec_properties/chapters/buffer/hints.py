@@ -5,12 +5,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from rlspec_properties.chapters.buffer.protocol import BufferAdapter
+
 Declaration: TypeAlias = tuple[str, Mapping[str, object]]
 
 # These only narrow the inputs.
 LIMITS: list[tuple[str, object]] = [
     ("min_capacity", 2),
-    ("overfills", False),
+    *(("refuses_extend", sizes) for sizes in (("empty",), ("overfull",), ("empty", "overfull"))),
     ("oversamples", False),
     ("obs_ranks", (1, 2, 3)),
     ("obs_ranks", (1,)),
@@ -39,11 +41,18 @@ CASTS = (("rew",), ("act",), ("obs", "obs_next"), ("obs", "act", "rew", "obs_nex
 
 def candidates(adapter: type, refusal: bool) -> Iterator[Declaration]:
     for name, value in LIMITS if refusal else DESIGNS:
-        if getattr(adapter, name, value) != value:
+        if getattr(adapter, name, value) != value and _is_plausible(name, adapter):
             yield f"{name} = {value!r}", {name: value}
     for keys in () if refusal else CASTS:
         typed = f"stored_dtype, a class method that gives float32 for {' and '.join(keys)}"
         yield typed, {"stored_dtype": _float32_for(keys, adapter)}
+
+
+def _is_plausible(name: str, adapter: type) -> bool:
+    """These two would excuse any wrong target at an ending, so they need other evidence."""
+    if name == "time_limits":
+        return bool(getattr(adapter, "merged_flags", False))
+    return name != "lacks_obs_next" or issubclass(adapter, BufferAdapter)
 
 
 def _float32_for(keys: Collection[str], adapter: Any) -> object:

@@ -90,7 +90,7 @@ class HistoryDriver(Driver[S], ABC):
         history = self.fit_rows(history)
         if self.fills_once:
             return as_one_load(history, self.adapter.min_capacity)
-        return with_operations(history, self.offers, self.adapter.overfills)
+        return with_operations(history, self.offers, self.adapter.refuses_extend)
 
 
 class Played(ABC, Generic[S]):

@@ -70,8 +70,8 @@ class WritingAdapter(ABC):  # noqa: B024 (its subclasses have the abstract metho
     min_capacity: ClassVar[int] = 1
     """The smallest capacity that it takes."""
 
-    overfills: ClassVar[bool] = True
-    """One `extend` may bring more rows than the capacity."""
+    refuses_extend: ClassVar[Annotated[Collection[str], ("empty", "overfull")]] = ()
+    """It refuses an `extend` by no rows, or by more rows than the capacity."""
 
     @classmethod
     def stored_dtype(cls, key: str, given: np.dtype[Any]) -> np.dtype[Any]:

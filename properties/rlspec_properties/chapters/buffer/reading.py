@@ -141,10 +141,13 @@ class PlayedBuffer(Played[BufferAdapter]):
             if operation == "sample" and every_way:
                 self.expect_fields("sample", self.read("sample", 1), keys)
 
-        length = self.driver.call(self.buffer.__len__)
-        expect("the length is wrong", len(live), length, f"{WRONG_ROWS}: len")
+        self.expect_length()
         if live:
             for_each(shows_them, self.reads if every_way else self.reads[:1])
+
+    def expect_length(self) -> None:
+        length = self.driver.call(self.buffer.__len__)
+        expect("the length is wrong", len(self.ring.live()), length, f"{WRONG_ROWS}: len")
 
     def expect_ordered(self) -> None:
         rows, live = self.ids("ordered", self.read("ordered")).tolist(), self.ring.live()

@@ -231,5 +231,6 @@ def extra_columns(subject: BufferDriver, history: History) -> None:
     if subject.offers("rewrite"):
         run.schema = extended
         run.write("rewrite", run.written(np.array(run.ring.in_order())), [])
+        run.expect_holds()
         run.expect_inputs_isolated()
         run.play(Add(2)).expect_holds(every_way=True)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from rlspec_properties.chapters.buffer.cases import Add, End, History, OddRow, Reset
+from rlspec_properties.chapters.buffer.cases import Add, End, Extend, History, OddRow, Reset
 from rlspec_properties.chapters.buffer.driver import BufferDriver
 from rlspec_properties.chapters.buffer.reading import PlayedBuffer
 from rlspec_properties.chapters.buffer.schema import Schema
@@ -26,6 +26,17 @@ from rlspec_properties.core.verdicts import (
     expect,
     premise,
 )
+
+
+def before_the_odd_row(subject: BufferDriver, odd: OddRow) -> PlayedBuffer:
+    """A buffer that is sound so far, and would take sound rows in the same way."""
+    subject.require_add()
+    with premise():
+        if odd.bulk and subject.offers("extend"):
+            subject.play(odd.history).play(Extend((Add(2),))).expect_length()
+        run = subject.play(odd.history)
+        run.expect_holds()
+    return run
 
 
 def offer(run: PlayedBuffer, odd: OddRow) -> tuple[str, Array]:
@@ -57,10 +68,7 @@ def accepted(subject: BufferDriver, case: OddRow) -> None:
 
     Source: this specification.
     """
-    subject.require_add()
-    with premise():
-        run = subject.play(case.history)
-        run.expect_holds()
+    run = before_the_odd_row(subject, case)
     try:
         offer(run, case)
         length = subject.call(run.play(Add()).buffer.__len__)
@@ -112,10 +120,7 @@ def add_atomic(subject: BufferDriver, case: OddRow) -> None:
 
     Source: this specification.
     """
-    subject.require_add()
-    with premise():
-        run = subject.play(case.history)
-        run.expect_holds()
+    run = before_the_odd_row(subject, case)
     with suppress(Raised):
         offer(run, case)
         raise Unsupported("no write was seen to be refused")
@@ -170,6 +175,7 @@ def empty(subject: BufferDriver, history: History) -> None:
 
     Source: this specification.
     """
+    subject.require_add()
     with premise():
         run = subject.start(history).play(*history.steps)
     if run.ring.live():

@@ -74,7 +74,8 @@ class Sum:
         if len(terms) > 5:
             terms[2:-2] = ["..."]
         last, (discount, value) = self.window.rows[-1], self.bootstrap
-        rewards = f"{' + '.join(terms)} from the rewards of rows {self.row} to {last}"
+        whose = f"rewards of rows {self.row} to {last}" if terms[1:] else f"reward of row {last}"
+        rewards = f"{' + '.join(terms)} from the {whose}"
         if last - self.row >= len(self.window.rows):
             rewards += " that are of its environment"
         if self.window.stop == "termination":
