@@ -17,7 +17,7 @@ def sb3_twice():
 
     options = {"learning_starts": 250, "train_freq": 1, "target_update_interval": 10}
     model = DQN("MlpPolicy", "CartPole-v1", n_steps=3, batch_size=128, **options)
-    model.learn(48).learn(5000)
+    model.learn(40).learn(5000)  # the first ends in mid-episode
 
 
 def tianshou():

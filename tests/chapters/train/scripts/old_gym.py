@@ -15,5 +15,5 @@ for step in range(3000):
     at_limit = age == env._max_episode_steps and "careless" not in sys.argv
     learner.rows.append((obs, action, reward, obs_next, done and not at_limit))
     obs, age = (env.reset(), 0) if done else (obs_next, age)
-    if step >= 250:
+    if step >= env._max_episode_steps + 50:
         learner.update()

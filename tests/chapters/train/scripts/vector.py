@@ -6,6 +6,14 @@ import gymnasium as gym
 import numpy as np
 
 
+class ResetAtOnce(gym.Wrapper):
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            obs, info = self.env.reset()[0], {"final_obs": obs, "ended": (terminated, truncated)}
+        return obs, reward, False, False, info
+
+
 def make():
     return gym.make("Pendulum-v1", max_episode_steps=20)
 
@@ -15,7 +23,10 @@ if __name__ == "__main__":
 
     kind, mode, *faults = sys.argv[1:]
     options = {"autoreset_mode": mode} if hasattr(gym.vector, "AutoresetMode") else {}
-    if kind == "sync" and not options:
+    by_hand = mode == "SameStep" and gym.__version__ == "1.0.0"  # which lacks that mode
+    if by_hand:
+        envs = gym.vector.SyncVectorEnv([lambda: ResetAtOnce(make())] * 3)
+    elif kind == "sync" and not options:
         envs = gym.make_vec("Pendulum-v1", 3, "sync", max_episode_steps=20)
     elif kind == "sync":
         envs = gym.vector.SyncVectorEnv([make] * 3, **options)
@@ -26,6 +37,8 @@ if __name__ == "__main__":
     for step in range(2000):
         action = envs.action_space.sample()
         obs_next, reward, terminated, truncated, info = envs.step(action)
+        for i in np.flatnonzero(info.get("_ended", [])):
+            terminated[i], truncated[i] = info["ended"][i]
         ended, successors = terminated | truncated, obs_next.copy()
         if mode == "SameStep" and not faults:
             for i in np.flatnonzero(ended):

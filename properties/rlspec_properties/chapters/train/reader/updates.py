@@ -182,6 +182,8 @@ def _same(table: Table, names: Names, targets: bytes) -> bool:
 def _is_state_value(table: Table) -> bool:
     """A prediction that takes no action is an on-policy critic's, even with a target like this."""
     rows, nodes = len(table.targets), lineage([table.prediction])
-    takes_more = any(rows in operand.shape for node in nodes for operand in node.operands)
+    # The operand of a first layer is the observation itself.
+    others = [node for node in nodes if node.parents or not node.sources]
+    takes_more = any(rows in operand.shape for node in others for operand in node.operands)
     wide = any(np.prod(node.shape) > rows for node in heads(nodes))
     return not (takes_more or wide or table.source.beside.size)
