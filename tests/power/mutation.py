@@ -1,128 +1,132 @@
-"""Mutate the reference with cosmic-ray's operators, and run the conformance rules alone on each.
+"""Run the rules on each mutant of the reference, and the unit tests on each that they let through.
 
-Every survivor must be accounted for in `survivors.toml`. Arguments filter by file and changed line.
+What survives both must be listed in `equivalents.toml`. Arguments pick modules, such as `td3`.
+Verdicts are kept in `build/mutation`, so that a run resumes; remove that folder to measure afresh.
 """
 
-import ast
+import json
+import os
 import sys
 import tomllib
 from collections import Counter
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 from pathlib import Path
 
-from cosmic_ray import plugins
-from cosmic_ray.ast import ast_nodes, get_ast
-from cosmic_ray.mutating import mutate_code
-from rich.progress import track
+import pytest
 
-from tests.power.trial import Trial, installed, run_all
+from rlspec_properties.runner.planning import Check
+from rlspec_properties.runner.processes import FORKS, start_server
+from rlspec_properties.runner.settings import Settings, jobs_for
+from tests.power import reach
+from tests.power.mutants import mutants
+from tests.power.trial import Trial, changed_copy, installed, run
 
-# Of the swaps of one operator for another, the plausible ones. The rest only raise at once, and
-# would flatter the score.
-SWAPS = {
-    "Add_Sub", "Sub_Add", "Mul_Div", "Mul_Add", "Div_Mul", "Mod_FloorDiv", "Mod_Sub",
-    "BitOr_BitAnd", "BitOr_BitXor", "BitAnd_BitOr", "BitXor_BitAnd",
-    "Eq_NotEq", "Eq_LtE", "Eq_GtE", "NotEq_Eq", "NotEq_Lt", "NotEq_Gt", "Is_IsNot", "IsNot_Is",
-    "Lt_LtE", "Lt_GtE", "LtE_Lt", "LtE_Gt", "Gt_GtE", "Gt_LtE", "GtE_Gt", "GtE_Lt",
-    "Delete_USub", "Delete_Not", "Delete_Invert",
-}  # fmt: skip
+KEPT = Path("build/mutation")
+SETTINGS = Settings(examples=10, timeout=30, shrink=False, first_only=True)
+TEST_SECONDS = 180
 
-# The rules that reach each file, the likeliest to fail first.
+# The rules that are about each module, the likeliest to fail first.
 BATCH = ("batch.values", "batch.dtype", "batch.inplace-shares", "batch")
-BUFFER = ("buffer.ordered", "buffer.bulk", "buffer")
-LEARNER = ("td3.trajectory", "td3.resume", "td3bc", "offline", "td3")
+BUFFER = ("buffer.ordered", "buffer.bulk", "saved", "buffer")
+LEARNER = ("td3.trajectory", "td3.resume", "td3bc", "offline", "td3.")
+PRIORITY = ("priority", "saved", "buffer.ordered", "buffer.indices")
 RULES = {
     "leaves": BATCH,
     "batch": (*BATCH, "buffer.ordered", "buffer.bulk", "buffer.extra-columns", "offline.once"),
-    "conversion": ("batch.functions",),
+    "conversion": BATCH,
     "columns": BUFFER,
-    "buffer": (*BUFFER, "returns", "td3bc.normalization"),
-    "returns": ("returns", "offline"),
-    "settings": ("buffer.fifo", "returns.n-step", "td3.trajectory", "td3.critic-step"),
+    "buffer": (*BUFFER, "returns", "sequence"),
+    "vector": ("vector", *BUFFER, "sequence"),
+    "prioritized": PRIORITY,
+    "masses": PRIORITY,
+    "sequences": ("sequence",),
+    "returns": ("returns",),
+    "settings": ("buffer.fifo", "returns.n-step", "td3.trajectory", "td3.critic-step", "saved"),
     "normalization": ("td3bc", "td3.resume"),
     "td3bc": ("td3bc", "td3.resume", "offline"),
+    "datasets": ("dataset",),
 }
 
 
-def operators():
-    for name in sorted(plugins.operator_names()):
-        swap = name.partition("Operator_")[2]
-        if (swap in SWAPS or not swap) and not plugins.get_operator(name).arguments():
-            yield plugins.get_operator(name)()
+def kept(name, make):
+    file = KEPT / f"{name}.json"
+    if not file.exists():
+        file.write_text(json.dumps(make()))
+    return json.loads(file.read_text())
 
 
-def is_for_type_checkers(node):
-    """Annotations, aliases and overloads have no behaviour to change."""
-    code, before = node.get_code(include_prefix=False), node.get_previous_sibling()
-    if node.type == "decorated" and code.startswith("@overload"):
-        return True
-    if before is not None and node.parent.type in ("tfpdef", "annassign", "funcdef"):
-        annotates = before.type == "operator" and before.value in (":", "->")
-        if (annotates and node.type != "suite") or ": TypeAlias" in node.parent.get_code()[:11]:
-            return True
-    return node.parent is not None and is_for_type_checkers(node.parent)
+def reaching(by_line, mutant):
+    lines = by_line.get(mutant.file, {})
+    numbers = lines if mutant.runs_on_import else map(str, mutant.lines)
+    return sorted({each for line in numbers for each in lines.get(line, ())})
 
 
-def mutants(path):
-    """Yield the name and source of each mutant. A name is the function and its changed line."""
-    source = path.read_text(encoding="utf-8")
-    nodes, seen = list(ast_nodes(get_ast(source))), {ast.dump(ast.parse(source))}
-    for operator in operators():
-        places = [node for node in nodes for _ in operator.mutation_positions(node)]
-        for occurrence, node in enumerate(places):
-            changed = mutate_code(source, operator, occurrence)
-            if is_for_type_checkers(node) or not is_new(changed, seen):
-                continue
-            lines = zip(source.splitlines(), changed.splitlines(), strict=False)
-            line = next(new for old, new in lines if new != old).partition("  # ")[0]
-            if node.type == "decorator":
-                line = f"no {node.get_code(include_prefix=False)}"
-            yield f"{path.stem}{scope(node)}: {' '.join(line.split())}", changed
+def by_rules(mutant, by_line, seconds):
+    """Each rule runs on the quickest subject that takes it through the changed line."""
+    quickest = {}
+    for check in sorted(reaching(by_line, mutant), key=seconds.get):
+        subject, _, rule = check.rpartition(" ")
+        quickest.setdefault(rule, Check(subject, rule))
+    prefixes = RULES.get(mutant.module.partition(".")[0], LEARNER)
+    checks = [quickest[rule] for prefix in prefixes for rule in quickest if rule.startswith(prefix)]
+    return run(Trial("ref", mutant.file, mutant.source), SETTINGS, checks) if checks else None
 
 
-def is_new(source, seen):
-    """Whether this is Python, and no other mutant is the same program."""
-    try:
-        tree = ast.dump(ast.parse(source.replace("not not ", "")))
-    except SyntaxError:
-        return False
-    return tree not in seen and not seen.add(tree)
+def by_tests(mutant, by_line):
+    tests = reaching(by_line, mutant) or ["tests/reference"]
+    with changed_copy(mutant.file, mutant.source) as folder:
+        process = FORKS.Process(target=run_tests, args=(folder, tests))
+        process.start()
+        process.join(TEST_SECONDS)
+        process.kill()
+    return process.exitcode != 0
 
 
-def scope(node):
-    owner = node.search_ancestor("funcdef", "decorated", "classdef")
-    owner = owner.children[-1] if owner and owner.type == "decorated" else owner
-    return f".{owner.name.value}" if owner else ""
+def run_tests(folder, tests):
+    assert "rlspec" not in sys.modules
+    sys.path.insert(0, folder)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    os._exit(
+        pytest.main(["-xq", "--tb=no", "-pno:cacheprovider", f"--basetemp={folder}/t", *tests])
+    )
 
 
 def main(words):
-    file = Path(__file__).with_name("survivors.toml")
-    groups = tomllib.loads(file.read_text(encoding="utf-8"))["group"]
-    kinds = {name: group["kind"] for group in groups for name in group["mutants"]}
-    chosen = [
-        (name, Trial("ref", f"rlspec/{path.name}", source, RULES.get(path.stem, LEARNER)))
-        for path in sorted(installed("rlspec").glob("*.py"))
-        for name, source in mutants(path)
-        if not words or any(word in name for word in words)
-    ]
-    verdicts = list(track(run_all([trial for _, trial in chosen]), "mutants", len(chosen)))
-    # A survivor whose changed line names a device gets a second trial, on `sim`.
-    again = [i for i, (name, _) in enumerate(chosen) if not verdicts[i] and "device" in name]
-    on_sim = [replace(chosen[i][1], device="sim", only=("batch.device",)) for i in again]
-    for i, verdict in zip(again, run_all(on_sim), strict=True):
-        verdicts[i] = verdict
+    KEPT.mkdir(parents=True, exist_ok=True)
+    start_server("torch._dynamo", "pytest", "minari", "tests.power.mutation")
+    checks_by_line, seconds = kept("checks", lambda: reach.of_checks(SETTINGS))
+    tests_by_line = kept("tests", reach.of_tests)
+    listed = tomllib.loads(Path(__file__).with_name("equivalents.toml").read_text("utf-8"))
+    equivalent = {name for group in listed["group"] for name in group["mutants"]}
+
+    def judge(mutant):
+        key = sha256(mutant.source.encode()).hexdigest()[:16]
+        if verdict := kept(f"{key}-rules", lambda: by_rules(mutant, checks_by_line, seconds)):
+            return "rules", verdict, mutant
+        killed = KEPT / f"{key}-tests"
+        if killed.exists() or by_tests(mutant, tests_by_line):
+            killed.touch()
+            return "tests", "unit tests", mutant
+        fate = "equivalent" if mutant.name in equivalent else "ALIVE"
+        return fate, fate, mutant
 
     tally = Counter()
-    for (name, _), verdict in zip(chosen, verdicts, strict=True):
-        outcome = verdict.split()[-1] if verdict else kinds.get(name, "UNEXPLAINED")
-        tally[outcome] += 1
-        print(f"{verdict or outcome:34}{name}", flush=True)
-    print(f"{len(chosen)} mutants: {dict(tally)}")
-    specified = len(chosen) - tally["equivalent"] - tally["unspecified"] - tally["unimportable"]
-    caught = specified - tally["missed"] - tally["UNEXPLAINED"]
-    print(f"{caught} of {specified} that change specified behaviour are caught")
-    return bool(tally["UNEXPLAINED"]) or caught < 0.95 * specified
+    with ThreadPoolExecutor(jobs_for(None)) as pool:
+        for fate, verdict, mutant in pool.map(judge, mutants(installed("rlspec"), words)):
+            tally[fate] += 1
+            print(f"{verdict:34}{mutant.name}", flush=True)
+    total, together = tally.total(), tally["rules"] + tally["tests"]
+    print(f"{total} mutants: {dict(tally)}")
+    print(
+        f"the rules kill {tally['rules'] / total:.1%}, and with unit tests {together / total:.1%}"
+    )
+    return bool(tally["ALIVE"])
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    from tests.power import mutation  # so that a forked process finds `run_tests` by that name
+
+    sys.exit(mutation.main(sys.argv[1:]))

@@ -1,8 +1,8 @@
 """Running the rules on a changed copy of a package."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,8 +12,6 @@ from rlspec_properties.runner.harness import Harness
 from rlspec_properties.runner.known import apply_known, excused, read_known
 from rlspec_properties.runner.planning import Check
 from rlspec_properties.runner.premises import settle
-from rlspec_properties.runner.processes import start_server
-from rlspec_properties.runner.settings import Settings, jobs_for
 from tests.specimen import RULES
 
 KNOWN = Path(__file__).parents[1] / "known"
@@ -26,8 +24,7 @@ class Trial:
     target: str
     file: str
     source: str
-    only: tuple[str, ...]
-    device: str = "cpu"
+    only: tuple[str, ...] = ()
 
 
 def installed(file):
@@ -40,45 +37,49 @@ def known_of(target, harness):
     return read_known(file, RULES, harness.loaded.bindings) if file.exists() else []
 
 
-def run_all(trials):
-    """For each trial: the first rule and outcome that the unchanged package lacks, or None."""
-    start_server("torch._dynamo")  # it imports what is slow, and no package that a trial changes
-    with ThreadPoolExecutor(jobs_for(None)) as pool:
-        yield from pool.map(_run, trials)
-
-
-def _run(trial):
-    settings = Settings.of(trial.device, 0, None)
-    settings = replace(settings, shrink=False, first_only=trial.target == "ref")
+@contextmanager
+def changed_copy(file, source):
+    """A folder to put first on the path."""
     with TemporaryDirectory() as folder:
-        package = trial.file.partition("/")[0]
+        package = file.partition("/")[0]
         shutil.copytree(installed(package), Path(folder, package))
-        Path(folder, trial.file).write_text(trial.source, encoding="utf-8")
+        Path(folder, file).write_text(source, encoding="utf-8")
+        yield folder
+
+
+def run(trial, settings, checks=None):
+    """The first rule and outcome that the unchanged package lacks, or None."""
+    with changed_copy(trial.file, trial.source) as folder:
         try:
             with Harness(trial.target, settings, first_on_path=[folder]) as harness:
                 assert any(folder in place for place in harness.loaded.sources.values())
-                return _first_failure(trial, harness)
-        except CannotStart:
+                return _first_failure(trial, harness, checks or _checks(trial, harness))
+        except CannotStart as error:
+            if "importing" not in str(error):
+                raise
             return "unimportable"
 
 
-def _first_failure(trial, harness):
-    known, results = known_of(trial.target, harness), []
-    checks = dict.fromkeys(
+def _checks(trial, harness):
+    return [
         Check(subject, rule)
         for prefix in trial.only
         for subject, rules in harness.loaded.bindings.items()
         for rule in rules
         if rule.startswith(prefix)
-    )
+    ]
+
+
+def _first_failure(trial, harness, checks):
+    known, results, device = known_of(trial.target, harness), [], harness.settings.device
 
     def verdict(candidates):
-        judged = (apply_known(result, known, trial.device) for result in candidates)
+        judged = (apply_known(result, known, device) for result in candidates)
         new = (each for each in judged if each.outcome in ("fail", "variant", "error"))
         return next((f"{each.rule} {each.outcome}" for each in new), None)
 
-    for result in harness.run(list(checks)):
+    for result in harness.run(list(dict.fromkeys(checks))):
         results.append(result)
         if found := verdict([result]):
             return found
-    return verdict(settle(results, excused(known, results, trial.device)))
+    return verdict(settle(results, excused(known, results, device)))

@@ -9,8 +9,8 @@ from torch import nn
 
 from rlspec import TD3, TD3BC, Actor, Critic, ReplayBuffer
 from rlspec.formulas import smoothed_action, td3bc_actor_loss
+from tests.chapters.offline.specimens import CachesReturns
 from tests.reference.rows import DATA, filled, learner, numbers, row, steps, through_a_file, weights
-from tests.specimens.offline import CachesReturns
 
 
 @pytest.mark.parametrize(
