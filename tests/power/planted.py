@@ -1,36 +1,69 @@
-"""Plant each fault of `planted.toml` in a copy of its library, and see that a rule catches it.
+"""Plant each fault of a set in `faults/`, and see whether a rule catches it.
 
-A failure counts only if the library's known failures do not list it. Arguments filter by name.
-A fault that is known to slip through says why under `missed`.
+A failure counts only if the unchanged code lacks it. The first argument names the set, and further
+ones filter by chapter or name. A fault that is known to slip through says why under `missed`.
 """
 
 import sys
 import tomllib
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.power.trial import Trial, installed, run_all
+from rlspec_properties.runner.processes import start_server
+from rlspec_properties.runner.settings import Settings, jobs_for
+from tests.power import records
+from tests.power.trial import Trial, installed, run
+
+FAULTS = Path(__file__).with_name("faults")
+# The chapters whose rules a fault may also break, on the subjects of its own.
+INHERITED = {
+    "buffer": ("returns", "saved"),
+    "returns": ("buffer", "vector"),
+    "td3": ("offline",),
+    "td3bc": ("td3", "offline"),
+    "offline": ("td3bc", "td3"),
+    "vector": ("buffer", "returns", "priority", "saved"),
+    "priority": ("buffer", "vector", "saved"),
+    "sequence": ("buffer", "vector", "saved"),
+}
 
 
-def trial(fault):
-    source = installed(fault["file"]).read_text(encoding="utf-8")
+def changed(fault):
+    path = FAULTS / fault["file"] if fault["target"] == "watch" else installed(fault["file"])
+    source = path.read_text(encoding="utf-8")
     if source.count(fault["old"]) != 1:
         raise SystemExit(f"{fault['name']}: the text to replace must stand exactly once")
-    changed = source.replace(fault["old"], fault["new"])
-    compile(changed, fault["file"], "exec")
-    return Trial(fault["target"], fault["file"], changed, tuple(fault["only"]))
+    return source.replace(fault["old"], fault["new"])
 
 
-def main(words):
-    faults = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))["fault"]
-    faults = [fault for fault in faults if not words or any(w in fault["name"] for w in words)]
-    missed = []
-    for fault, verdict in zip(faults, run_all([trial(fault) for fault in faults]), strict=True):
-        if not (verdict and verdict.endswith(("fail", "variant"))):
-            missed.append(fault)
-        print(f"{fault['target']:9}{fault['name']}: {verdict or 'MISSED'}", flush=True)
-    print(f"{len(faults) - len(missed)} of {len(faults)} caught")
-    return not all("missed" in fault for fault in missed)
+def verdict(fault):
+    if fault["target"] == "data":
+        return records.of_damage(fault["damage"])
+    if fault["target"] == "watch":
+        return records.of_script(changed(fault), fault.get("expect", ()))
+    own = fault["chapter"]
+    trial = Trial(fault["target"], fault["file"], changed(fault), (own, *INHERITED.get(own, ())))
+    return run(trial, Settings(shrink=False, first_only=trial.target == "ref"))
+
+
+def main(name, *words):
+    faults = tomllib.loads((FAULTS / f"{name}.toml").read_text(encoding="utf-8"))["fault"]
+    if words:
+        faults = [f for f in faults if any(w == f["chapter"] or w in f["name"] for w in words)]
+    # What is slow to import, and no fault changes.
+    start_server("torch._dynamo", "gymnasium", "numba", "pandas", "torch.utils.tensorboard")
+    caught, unexplained = Counter(), False
+    with ThreadPoolExecutor(jobs_for(None)) as pool:
+        for fault, found in zip(faults, pool.map(verdict, faults), strict=True):
+            hit = bool(found) and found.endswith(("fail", "variant"))
+            caught[fault["chapter"]] += hit
+            unexplained |= not (hit or "missed" in fault)
+            told = found if hit else f"MISSED {found or ''}"
+            print(f"{fault['chapter']:9}{fault['target']:9}{fault['name']}: {told}", flush=True)
+    print(f"{caught.total()} of {len(faults)} caught: {dict(caught)}")
+    return unexplained
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(*sys.argv[1:] or ["second"]))

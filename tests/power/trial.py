@@ -19,7 +19,10 @@ KNOWN = Path(__file__).parents[1] / "known"
 
 @dataclass(frozen=True)
 class Trial:
-    """`file`, a path under site-packages, holds `source`. `only` orders the rules to try."""
+    """`file`, a path under site-packages, holds `source`.
+
+    `only` orders the rules to try, on the subjects that the first of them binds.
+    """
 
     target: str
     file: str
@@ -61,12 +64,15 @@ def run(trial, settings, checks=None):
 
 
 def _checks(trial, harness):
+    bound = [
+        Check(subject, rule) for subject, rules in harness.loaded.bindings.items() for rule in rules
+    ]
+    subjects = {check.subject for check in bound if check.rule.startswith(trial.only[0])}
     return [
-        Check(subject, rule)
+        check
         for prefix in trial.only
-        for subject, rules in harness.loaded.bindings.items()
-        for rule in rules
-        if rule.startswith(prefix)
+        for check in bound
+        if check.rule.startswith(prefix) and check.subject in subjects
     ]
 
 

@@ -209,7 +209,13 @@ def bulk(subject: HistoryDriver[Any], history: History) -> None:
     if subject.fills_once:
         subject.expect_history(history)
         return
-    with unless_broken(lambda: subject.expect_history(history.one_by_one())):
+    singly = history.one_by_one()
+    rows = sum(len(step.ends()) for step in singly.steps)
+    roomy = replace(singly, capacity=max(rows, singly.capacity))  # eviction may hide a fault of add
+    with (
+        unless_broken(lambda: subject.expect_history(roomy)),
+        unless_broken(lambda: subject.expect_history(singly)),
+    ):
         subject.expect_history(history)
 
 
