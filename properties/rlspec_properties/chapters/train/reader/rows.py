@@ -96,6 +96,8 @@ class _Row:
         self.named_successor = table.successors.names[row] != NAMELESS
         self.target, self.tolerance = float(table.targets[row]), SLACK * table.tolerance
         self.alone = formula.rewards(row, self.length)
+        if abs(self.alone - steps.rewards[row, 0]) < table.tolerance:  # or it may round otherwise
+            self.alone = float(steps.rewards[row, 0])
         self.value, self.undue = formula.bootstrap(row, self.length), float(formula.carried[row])
         self.bootstraps = self.matches(self.alone + self.value, self.alone + self.undue)
 
