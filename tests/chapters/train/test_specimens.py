@@ -87,7 +87,7 @@ SOUND = {
     "vector.py fork NextStep": PLAIN,
     "--old-gym old_gym.py Pendulum-v1": PLAIN,
     "--time-limit 50 offline.py d4rl": PLAIN,
-    "--time-limit 50 offline.py raw": PLAIN,
+    "--time-limit 50 offline.py raw implicit": PLAIN,
     "--time-limit 50 offline.py minari": PLAIN,
 }
 APPLY_TO_ALL = "transitions termination truncation action loss-shape target-detached"

@@ -35,7 +35,7 @@ MISTAKES = {
     Sign.TERMINATED_BOOTSTRAPS: Mistake(
         "bootstraps after a termination",
         "Multiply the next value by 1 - terminated.",
-        "if the real environment never terminates",
+        "if the real environment never terminates, or the script tells an ending by its reward",
     ),
     Sign.ONLY_TERMINATED_BOOTSTRAP: Mistake(
         "bootstraps only after a termination",

@@ -3,7 +3,7 @@
 import sys
 
 import numpy as np
-from learner import Learner
+from learner import Implicit, Learner
 
 if sys.argv[1] == "minari":
     import minari
@@ -26,7 +26,7 @@ else:
 
 mean, spread = columns[0].mean(0), columns[0].std(0)
 columns[0], columns[3] = (columns[0] - mean) / spread, (columns[3] - mean) / spread
-learner = Learner(len(mean), 3)
+learner = (Implicit if "implicit" in sys.argv else Learner)(len(mean), 3)
 learner.rows = list(zip(*columns, strict=True))
 for _ in range(2000):
     learner.update()

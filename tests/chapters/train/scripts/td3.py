@@ -38,11 +38,12 @@ class Ensemble(nn.Module):
         super().__init__()
         self.first = nn.Parameter(torch.randn(2, size + 2, 16) / 6)
         self.last = nn.Parameter(torch.randn(2, 16, 1) / 4)
+        self.bias = nn.Parameter(torch.randn(2, 1, 1) / 9)
 
     def forward(self, x):
         if has("vmap"):
             return torch.vmap(lambda a, b: (x @ a).relu() @ b)(self.first, self.last)
-        return (x.expand(2, *x.shape) @ self.first).relu() @ self.last
+        return (x.expand(2, *x.shape) @ self.first).relu() @ self.last + self.bias
 
 
 class Twins(nn.ModuleList):

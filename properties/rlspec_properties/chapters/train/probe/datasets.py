@@ -119,6 +119,7 @@ class MinariDataset:
 def furnish_d4rl(d4rl: Any) -> None:
     d4rl.qlearning_dataset, d4rl.sequence_dataset = qlearning_dataset, sequence_dataset
     d4rl.get_normalized_score = lambda _, score: score
+    d4rl.set_dataset_path = lambda _: None
 
 
 def furnish_minari(minari: Any) -> None:

@@ -45,7 +45,8 @@ def heads(nodes: list[Node]) -> list[Node]:
 def next_value(anatomy: Anatomy, rows: int) -> str | None:
     """How the critics' outputs become one: min, max, mean, or single if there is but one."""
     ends = heads(anatomy.critic)
-    outputs = [values for node in ends if (values := node.numbers()) is not None]
+    biased = [_with_bias(node, anatomy.critic) for node in ends]
+    outputs = [values for node in biased if (values := node.numbers()) is not None]
     if len(ends) == 1 and len(ends[0].shape) == 2 and not anatomy.action:
         return "single"
     if not outputs or len(outputs) < len(ends) or rows not in outputs[0].shape:
@@ -77,6 +78,12 @@ def next_value(anatomy: Anatomy, rows: int) -> str | None:
                 ):
                     return way
     return None
+
+
+def _with_bias(layer: Node, nodes: list[Node]) -> Node:
+    """A layer that is written as `x @ W + b` ends one operation later."""
+    sums = (n for n in nodes if n.op == "add" and list(n.parents) == [layer] and n.operands)
+    return next(sums, layer) if layer.op != "linear" else layer
 
 
 def _feeding(nodes: list[Node]) -> list[Node]:

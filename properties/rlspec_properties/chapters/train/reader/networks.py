@@ -81,11 +81,14 @@ class Networks:
     def is_trained(self, weight: Tensor) -> bool:
         return any(each.tensor.data_ptr() == weight.data_ptr() for each in self._trained.values())
 
-    def follow(self, anatomy: Anatomy) -> None:
-        """Call this once for each update."""
+    def meet(self, anatomy: Anatomy) -> None:
         ends = {*heads(anatomy.critic), *heads(anatomy.actor)}
         for node in layers(anatomy.actor) + layers(anatomy.critic):
             self._meet(node, node in anatomy.actor, node in ends)
+
+    def follow(self, anatomy: Anatomy) -> None:
+        """Call this once for each update."""
+        self.meet(anatomy)
         for each in (*self._trained.values(), *self._layers.values()):
             each.before, each.now = each.now, _sample(each.tensor)
             if (each.before != each.now).any():

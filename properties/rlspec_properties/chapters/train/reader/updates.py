@@ -15,7 +15,14 @@ from rlspec_properties.chapters.train.reader.networks import Networks, judge_ste
 from rlspec_properties.chapters.train.reader.pairing import Table, tables
 from rlspec_properties.chapters.train.reader.rows import Rows
 from rlspec_properties.chapters.train.reader.smoothing import Smoothing
-from rlspec_properties.chapters.train.reader.tape import Broadcast, Meeting, Passed, Tape, lineage
+from rlspec_properties.chapters.train.reader.tape import (
+    Broadcast,
+    Meeting,
+    Node,
+    Passed,
+    Tape,
+    lineage,
+)
 from rlspec_properties.chapters.train.reader.targets import Formula, read_formula
 from rlspec_properties.chapters.train.reader.tensors import leaves
 from rlspec_properties.chapters.train.record import Reading, Record, Sighting, Sign, load_setting
@@ -38,6 +45,7 @@ class Updates:
         self._misses: Counter[str] = Counter()
         self._trained_now: set[int] = set()  # the heads that the present update has served
         self._judged: list[tuple[Names, bytes]] = []  # and its targets
+        self._relays: set[int] = set()  # the heads of the next value, unless they are the critics'
         self._batch: Names | None = None
         self._fresh = True  # an optimiser has stepped since the last target
         self._warm_up: dict[int, int] = {}
@@ -52,6 +60,8 @@ class Updates:
             worth_it = misses < TRIES or misses % TRIES == 0
             fits = worth_it and self._read_meeting(meeting, this)
             (fitted if fits else failed).add(meeting.where)
+            if not fits:
+                self._follow_relay(meeting)
         self._losses |= fitted
         self._misses.update(failed - fitted)
         this.of_critic = bool((fitted | failed) & self._losses)
@@ -83,6 +93,18 @@ class Updates:
             return True
         return False
 
+    def _follow_relay(self, meeting: Meeting) -> None:
+        """In IQL the next value is a trained V's, and the target network is behind V's own loss."""
+        if not (self._relays and meeting.target and meeting.target.deep):
+            return
+        prediction = lineage([meeting.prediction])
+        if _addresses(heads(prediction)) == self._relays:
+            anatomy = Anatomy(None, [], lineage([meeting.target]))
+            weights = [node.weight for node in anatomy.critic if node.weight is not None]
+            if not any(map(self._networks.is_trained, weights)):
+                self._networks.meet(anatomy)
+                judge_steadiness(anatomy, prediction, self._networks, self._record)
+
     def _judge(self, formula: Formula, meeting: Meeting, this: Pass) -> bool:
         table, record = formula.table, self._record
         prediction = lineage([table.prediction])
@@ -95,6 +117,7 @@ class Updates:
         if is_new:
             self._networks.follow(anatomy)
             judge_steadiness(anatomy, prediction, self._networks, record)
+            self._relays = _addresses(heads(anatomy.critic)) - self.heads
         if not any(_same(table, *each) for each in self._judged):
             self._judged.append((table.steps.names, table.targets.tobytes()))
             self._rows.judge(formula)
@@ -116,8 +139,7 @@ class Updates:
     def _begin(self, table: Table) -> bool:
         """Whether this starts an update: twin critics may share one, with a step for each."""
         record, names = self._record, table.steps.names
-        ends = heads(lineage([table.prediction]))
-        served = {node.weight.data_ptr() for node in ends if node.weight is not None}
+        served = _addresses(heads(lineage([table.prediction])))
         self.heads = served | (self.heads if len(self.heads) < 64 else set())
         if record.updates == 0:
             self._warm_up = self._journal.lengths()
@@ -173,6 +195,10 @@ class Updates:
         )
         separable = broadcast.op in ("add", "sub") and slope.ndim == 2 and not np.ptp(slope)
         self._record.note(Sign.SUM_BROADCAST if separable else Sign.LOSS_BROADCAST, sighting)
+
+
+def _addresses(layers: list[Node]) -> set[int]:
+    return {node.weight.data_ptr() for node in layers if node.weight is not None}
 
 
 def _same(table: Table, names: Names, targets: bytes) -> bool:
