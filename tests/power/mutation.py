@@ -25,6 +25,7 @@ from tests.power.trial import Trial, changed_copy, installed, run
 KEPT = Path("build/mutation")
 SETTINGS = Settings(examples=10, timeout=30, shrink=False, first_only=True)
 TEST_SECONDS = 180
+FAILED = pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.INTERRUPTED  # the second on import
 
 # The rules that are about each module, the likeliest to fail first.
 BATCH = ("batch.values", "batch.dtype", "batch.inplace-shares", "batch")
@@ -74,24 +75,32 @@ def by_rules(mutant, by_line, seconds):
 
 
 def by_tests(mutant, by_line):
-    tests = reaching(by_line, mutant) or ["tests/reference"]
+    """The files go in the order of how much of the mutant's module they run."""
+    lines = by_line.get(mutant.file, {}).values()
+    shares = Counter(file for tests in lines for file in {each.split("::")[0] for each in tests})
+    tests = set(reaching(by_line, mutant))
+    files = [
+        file for file, _ in shares.most_common() if any(each.startswith(file) for each in tests)
+    ]
     with changed_copy(mutant.file, mutant.source) as folder:
-        process = FORKS.Process(target=run_tests, args=(folder, tests))
+        process = FORKS.Process(target=run_tests, args=(folder, files, tests))
         process.start()
         process.join(TEST_SECONDS)
         process.kill()
     return process.exitcode != 0
 
 
-def run_tests(folder, tests):
-    assert "rlspec" not in sys.modules
+def run_tests(folder, files, tests):
+    class Chosen:
+        def pytest_collection_modifyitems(self, items):
+            items[:] = [item for item in items if item.nodeid in tests]
+
     sys.path.insert(0, folder)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    os._exit(
-        pytest.main(["-xq", "--tb=no", "-pno:cacheprovider", f"--basetemp={folder}/t", *tests])
-    )
+    options = "-xq", "--tb=no", "--assert=plain", "-pno:cacheprovider", f"--basetemp={folder}/t"
+    os._exit(any(pytest.main([*options, file], [Chosen()]) in FAILED for file in files))
 
 
 def main(words):
