@@ -76,6 +76,8 @@ def _more_updates(run: Run) -> str:
     done = f"after {run.record.updates} updates"
     if run.timed_out:
         return f"Time ran out {done}: raise --timeout"
+    if run.record.stopped and run.record.shows(Sign.WINDOW_CROSSES):
+        return "Sums across a reset may hide them: mend those first"
     if run.record.stopped:
         return f"It was stopped {done}: give it a larger batch"
     return f"The script ended {done}: let it train for longer"

@@ -60,7 +60,6 @@ def has_seen_endings(record: Record) -> bool:
         Sign.TRUNCATED_FROM_ELSEWHERE,
         Sign.TRUNCATED_LEFT_OUT,
         Sign.LIMIT_REMOVED,
-        Sign.FULL_EXPONENT,
     )
-    crossing = counts[Sign.WINDOW_CROSSES] >= 4 * TERMINATED_ROWS
-    return (terminated and truncated) or crossing
+    hidden = counts[Sign.WINDOW_CROSSES] >= 4 * TERMINATED_ROWS and record.updates >= FOR_DETAILS
+    return (terminated and truncated) or hidden

@@ -24,7 +24,7 @@ class Episodes:
         self._identity = id(self)
         self._episode, self._step, self._ended = -1, 0, True
         self._next_long, self._length = 3, 0
-        self._cuts: set[int] = set()
+        self._cuts = {setting.time_limit}  # steps at which a reset is the script's own limit
 
     def reset(self) -> Observation:
         diary = self._own_diary()

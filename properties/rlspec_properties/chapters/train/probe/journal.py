@@ -38,7 +38,7 @@ class Ending(IntEnum):
     TERMINATED = 1
     TRUNCATED = 2
     CUT = 3  # the script reset the environment
-    OWN_LIMIT = 4  # and had done so at this very step before
+    OWN_LIMIT = 4  # at the real limit, or at a step at which it had done so before
     UNLIMITED = 5  # terminated, past a time limit that the script took off
 
 

@@ -44,7 +44,10 @@ def heads(nodes: list[Node]) -> list[Node]:
 
 def next_value(anatomy: Anatomy, rows: int) -> str | None:
     """How the critics' outputs become one: min, max, mean, or single if there is but one."""
+    # Over discrete actions, a policy weighs the values and is none of them.
+    policy = lineage(node for node in anatomy.critic if "softmax" in node.op)
     ends = heads(anatomy.critic)
+    ends = [node for node in ends if node not in policy] or ends
     biased = [_with_bias(node, anatomy.critic) for node in ends]
     outputs = [values for node in biased if (values := node.numbers()) is not None]
     if len(ends) == 1 and len(ends[0].shape) == 2 and not anatomy.action:

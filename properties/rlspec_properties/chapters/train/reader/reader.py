@@ -31,7 +31,7 @@ from rlspec_properties.chapters.train.record import Record, Sign, load_setting
 
 SAME_AS = {"radd": "add", "iadd": "add", "rmul": "mul", "imul": "mul", "isub": "sub"}
 # These take a tensor for its shape or its type, and not for its values.
-FRESH = ("_like", "new_zeros", "new_ones", "new_full", "new_empty", "new_tensor", "normal")
+FRESH = ("_like", "new_zeros", "new_ones", "new_full", "new_empty", "new_tensor")
 
 
 class Reader(TorchFunctionMode):
@@ -176,4 +176,4 @@ def _weights(optimiser: Optimizer) -> list[Tensor]:
 def _plain(name: str) -> str:
     """One name for `add`, `add_` and `__radd__`, and none for what is of no interest."""
     op = name.strip("_")
-    return "" if op.endswith(FRESH) else SAME_AS.get(op, op)
+    return "" if op.endswith(FRESH) or name == "normal_" else SAME_AS.get(op, op)

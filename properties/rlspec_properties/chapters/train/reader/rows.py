@@ -37,6 +37,8 @@ class Rows:
         for row in np.flatnonzero(table.live & ~sound).tolist():
             if verdict := self._judge_row(_Row(formula, row)):
                 record.note(*verdict)
+                if verdict[0] is Sign.FULL_EXPONENT:  # its discount is wrong, and its value right
+                    record.note(Sign.TRUNCATED_BOOTSTRAPS)
         self._count_absentees(formula)
         if formula.horizon > 1:
             _judge_discounts(formula, record)
@@ -96,8 +98,8 @@ class _Row:
         self.named_successor = table.successors.names[row] != NAMELESS
         self.target, self.tolerance = float(table.targets[row]), SLACK * table.tolerance
         self.alone = formula.rewards(row, self.length)
-        if abs(self.alone - steps.rewards[row, 0]) < table.tolerance:  # or it may round otherwise
-            self.alone = float(steps.rewards[row, 0])
+        for exact in (self.target, float(steps.rewards[row, 0])):  # so that equals print alike
+            self.alone = exact if abs(self.alone - exact) < table.tolerance else self.alone
         self.value, self.undue = formula.bootstrap(row, self.length), float(formula.carried[row])
         self.bootstraps = self.matches(self.alone + self.value, self.alone + self.undue)
 
