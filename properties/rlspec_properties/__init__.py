@@ -15,6 +15,7 @@ from rlspec_properties.chapters.priority.protocol import (
     PriorityVectorSpec,
 )
 from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
+from rlspec_properties.chapters.sequence.protocol import SequenceSpec, SliceAdapter, StackAdapter
 from rlspec_properties.chapters.td3.protocol import LearnerAdapter, LearnerSpec, Weights
 from rlspec_properties.chapters.td3.torch_learner import TorchLearner
 from rlspec_properties.chapters.vector.protocol import (
@@ -43,6 +44,9 @@ __all__ = [
     "ReturnsSpec",
     "Row",
     "Rows",
+    "SequenceSpec",
+    "SliceAdapter",
+    "StackAdapter",
     "TorchLearner",
     "Unsupported",
     "VectorAdapter",

@@ -26,6 +26,7 @@ from rlspec_properties.chapters.priority.cases import (
     PriorityHistory,
     PriorityVectorHistory,
 )
+from rlspec_properties.chapters.sequence.cases import SequenceHistory, SequenceVectorHistory
 from rlspec_properties.chapters.td3.cases import Probe, Problem, Treadmill
 from rlspec_properties.chapters.td3.strategies import problems
 from rlspec_properties.chapters.vector.cases import Advance, VectorHistory
@@ -56,6 +57,8 @@ __all__ = [
     "Read",
     "Reset",
     "Schema",
+    "SequenceHistory",
+    "SequenceVectorHistory",
     "Treadmill",
     "VectorHistory",
     "conversions",

@@ -1,0 +1,130 @@
+"""Driving buffers that give stacks or slices, also through the histories of earlier chapters."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from rlspec_properties.chapters.buffer.cases import History, OddRow
+from rlspec_properties.chapters.buffer.driver import BufferDriver
+from rlspec_properties.chapters.buffer.playing import HistoryDriver
+from rlspec_properties.chapters.buffer.protocol import BufferAdapter
+from rlspec_properties.chapters.sequence import slicing, stacking
+from rlspec_properties.chapters.sequence.cases import SequenceHistory, SequenceVectorHistory
+from rlspec_properties.chapters.sequence.playing import MOST_DRAWS
+from rlspec_properties.chapters.sequence.protocol import SliceAdapter, StackAdapter
+from rlspec_properties.chapters.vector.cases import VectorHistory
+from rlspec_properties.chapters.vector.driver import EnvsDriver, VectorDriver
+from rlspec_properties.chapters.vector.protocol import VectorAdapter, VectorWritingAdapter
+from rlspec_properties.core.case import Case
+from rlspec_properties.core.driver import driver
+from rlspec_properties.core.verdicts import NotOffered, Unsupported, premise
+
+LARGEST = 1000  # the model follows each window row by row
+DESIGNS: list[tuple[str, object]] = [
+    ("drawn", "by episode"),
+    ("drawn", "by last step"),
+    ("drops_short", True),
+    ("keeps_evicted", True),
+    ("padding", 0),
+    ("padding", "first"),
+    ("padded_side", "left"),
+    ("padded_side", "right"),
+    ("marks_last", True),
+]
+
+
+class SequenceDriver(HistoryDriver[Any]):
+    history_class: ClassVar[type[History]] = SequenceHistory
+    played_class: ClassVar[Any]
+    mixed_with: ClassVar[tuple[type, ...]] = ()
+    """The other protocols from which its adapters derive."""
+
+    @classmethod
+    def drives(cls, adapter: type) -> bool:
+        return all(issubclass(adapter, each) for each in (cls.protocol, *cls.mixed_with))
+
+    def offers(self, operation: str) -> bool:
+        protocols = (self.protocol, *self.mixed_with)
+        blanks = [getattr(each, operation) for each in protocols if hasattr(each, operation)]
+        return bool(blanks) and getattr(self.adapter, operation) not in blanks
+
+    def start(self, history: History) -> Any:
+        return self.played_class(self, history)
+
+    def played(self, history: History) -> Any:
+        with premise():
+            return self.start(history).play(*history.steps)
+
+    def expect_history(self, history: History) -> None:
+        run = self.start(history).play(*history.steps)
+        run.expect_windows()
+        run.expect_frequencies(min(run.enough_draws_of_windows(), MOST_DRAWS))
+
+    def fit(self, case: Case) -> Case:
+        if isinstance(case, OddRow) and self.adapter.given_stacks:
+            raise NotOffered("is given stacks, and an odd row is a single frame")
+        if isinstance(case, VectorHistory) and not isinstance(self, EnvsDriver):
+            raise Unsupported("it has one environment")
+        return super().fit(case)
+
+    def fit_rows(self, history: History) -> History:
+        wanted = history.schema.obs_depth
+        depth = min(self.adapter.obs_depths, key=lambda offered: abs(offered - wanted))
+        schema = replace(history.schema, obs_depth=depth)
+        plain = replace(history, schema=schema, gamma=History.gamma, horizon=History.horizon)
+        return super().fit_rows(plain)
+
+    def fit_history(self, history: History) -> History:
+        fitted: Any = super().fit_history(history)
+        if fitted.capacity > LARGEST:
+            raise Unsupported("too many rows to follow each window")
+        within: History = replace(fitted, window=min(fitted.window, fitted.capacity))
+        return within
+
+    def declarations(self, refusal: bool) -> Iterable[tuple[str, Mapping[str, object]]]:
+        for name, value in DESIGNS:
+            if getattr(self.adapter, name, value) != value:
+                yield f"{name} = {value!r}", {name: value}
+        yield from super().declarations(refusal)
+
+
+@driver
+class StackDriver(SequenceDriver):
+    protocol: ClassVar[type] = StackAdapter
+    played_class: ClassVar[Any] = stacking.PlayedStacks
+
+
+@driver
+class SliceDriver(SequenceDriver):
+    protocol: ClassVar[type] = SliceAdapter
+    played_class: ClassVar[Any] = slicing.PlayedSlices
+
+
+@driver
+class StackBufferDriver(StackDriver, BufferDriver):
+    played_class: ClassVar[Any] = stacking.PlayedStackBuffer
+    mixed_with: ClassVar[tuple[type, ...]] = (BufferAdapter,)
+
+    def expect_history(self, history: History) -> None:
+        BufferDriver.expect_history(self, history)
+        super().expect_history(history)
+
+
+@driver
+class VectorStackDriver(StackDriver, EnvsDriver[Any]):
+    history_class: ClassVar[type[History]] = SequenceVectorHistory
+    played_class: ClassVar[Any] = stacking.PlayedVectorStacks
+    mixed_with: ClassVar[tuple[type, ...]] = (VectorWritingAdapter,)
+
+
+@driver
+class VectorSliceDriver(SliceDriver, EnvsDriver[Any]):
+    history_class: ClassVar[type[History]] = SequenceVectorHistory
+    played_class: ClassVar[Any] = slicing.PlayedVectorSlices
+    mixed_with: ClassVar[tuple[type, ...]] = (VectorWritingAdapter,)
+
+
+@driver
+class VectorStackBufferDriver(VectorStackDriver, StackBufferDriver, VectorDriver):
+    played_class: ClassVar[Any] = stacking.PlayedVectorStackBuffer
+    mixed_with: ClassVar[tuple[type, ...]] = (VectorAdapter,)
