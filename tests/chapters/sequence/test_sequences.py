@@ -19,7 +19,13 @@ def episodes(**declarations):
 
 
 def test_a_window_stops_at_its_episodes_start_and_at_an_eviction():
-    assert [*map(episodes().as_held, (2, 3, 4, 5, 8))] == [(1, 2), (1, 2, 3), (4,), (4, 5), (6, 7, 8)]
+    assert [*map(episodes().as_held, (2, 3, 4, 5, 8))] == [
+        (1, 2),
+        (1, 2, 3),
+        (4,),
+        (4, 5),
+        (6, 7, 8),
+    ]
     assert episodes(keeps_evicted=True).as_held(2) == (0, 1, 2)
 
 
