@@ -15,6 +15,7 @@ from rlspec_properties.chapters.priority.protocol import (
     PriorityVectorSpec,
 )
 from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
+from rlspec_properties.chapters.saved.protocol import SavingAdapter
 from rlspec_properties.chapters.sequence.protocol import SequenceSpec, SliceAdapter, StackAdapter
 from rlspec_properties.chapters.td3.protocol import LearnerAdapter, LearnerSpec, Weights
 from rlspec_properties.chapters.td3.torch_learner import TorchLearner
@@ -23,6 +24,7 @@ from rlspec_properties.chapters.vector.protocol import (
     VectorReturnsAdapter,
     VectorReturnsSpec,
     VectorSpec,
+    VectorWritingAdapter,
 )
 from rlspec_properties.core.case import Case
 from rlspec_properties.core.rows import Row, Rows
@@ -44,6 +46,7 @@ __all__ = [
     "ReturnsSpec",
     "Row",
     "Rows",
+    "SavingAdapter",
     "SequenceSpec",
     "SliceAdapter",
     "StackAdapter",
@@ -53,6 +56,7 @@ __all__ = [
     "VectorReturnsAdapter",
     "VectorReturnsSpec",
     "VectorSpec",
+    "VectorWritingAdapter",
     "Weights",
     "replay",
 ]

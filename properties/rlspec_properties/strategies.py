@@ -26,6 +26,7 @@ from rlspec_properties.chapters.priority.cases import (
     PriorityHistory,
     PriorityVectorHistory,
 )
+from rlspec_properties.chapters.saved.cases import Checkpoint, Save
 from rlspec_properties.chapters.sequence.cases import SequenceHistory, SequenceVectorHistory
 from rlspec_properties.chapters.td3.cases import Probe, Problem, Treadmill
 from rlspec_properties.chapters.td3.strategies import problems
@@ -36,6 +37,7 @@ Leaf = LeafRecipe
 __all__ = [
     "Add",
     "Advance",
+    "Checkpoint",
     "Churn",
     "Conversion",
     "DatasetFile",
@@ -56,6 +58,7 @@ __all__ = [
     "Problem",
     "Read",
     "Reset",
+    "Save",
     "Schema",
     "SequenceHistory",
     "SequenceVectorHistory",

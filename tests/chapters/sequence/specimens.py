@@ -246,6 +246,13 @@ class OverlooksAnEpisodeOfOneStep(WalkedSlices):
         return np.where(single, before, self.buffer.prev(slots))
 
 
+@breaks("sequence.one-step", "stacks gave obs in another shape")
+class SqueezesASingleFrame(WalkedStacks):
+    def stacks(self, count):
+        rows = super().stacks(count)
+        return {**rows, "obs": rows["obs"][:, 0]} if self.window == 1 else rows
+
+
 @breaks("sequence.frequencies", "too often, or too seldom, for drawn = 'by last step'")
 class FavoursShortEpisodes(ByEpisode):
     drawn = "by last step"

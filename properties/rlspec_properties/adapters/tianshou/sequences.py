@@ -43,6 +43,7 @@ class Stacks(StackAdapter):
 class StackBuffer(Stacks, Buffer):
     """With the reads of a plain buffer, which give the newest frame."""
 
+    obs_depths = (0, 1, 2)
     load = BufferAdapter.load  # from_data takes no options
 
     def sample(self, count: int) -> Rows:

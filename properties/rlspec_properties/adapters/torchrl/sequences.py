@@ -107,6 +107,7 @@ class Stacks(Windows, StackAdapter):
 class SampledStacks(Stacks):
     """The recipe of its docs: draw a slice, stack it and keep the last step."""
 
+    buffer_class = data.ReplayBuffer
     drawn = "by episode"
     drops_short = True
 

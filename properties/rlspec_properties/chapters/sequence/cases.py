@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from rlspec_properties.chapters.buffer.cases import History
 from rlspec_properties.chapters.vector.cases import VectorHistory
@@ -12,7 +13,7 @@ from rlspec_properties.core.case import fewer
 class SequenceHistory(History):
     window: int = 3
 
-    def simpler(self) -> Iterator[History]:
+    def simpler(self) -> Iterator[Any]:
         yield from super().simpler()
         yield from (replace(self, window=window) for window in fewer(self.window, 2))
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
-from rlspec_properties.chapters.buffer.cases import History, OddRow
+from rlspec_properties.chapters.buffer.cases import Add, History, OddRow
 from rlspec_properties.chapters.buffer.driver import BufferDriver
 from rlspec_properties.chapters.buffer.playing import HistoryDriver
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter
@@ -17,7 +18,7 @@ from rlspec_properties.chapters.vector.driver import EnvsDriver, VectorDriver
 from rlspec_properties.chapters.vector.protocol import VectorAdapter, VectorWritingAdapter
 from rlspec_properties.core.case import Case
 from rlspec_properties.core.driver import driver
-from rlspec_properties.core.verdicts import NotOffered, Unsupported, premise
+from rlspec_properties.core.verdicts import NotOffered, Unsupported, Violation, premise
 
 LARGEST = 1000  # the model follows each window row by row
 DESIGNS: list[tuple[str, object]] = [
@@ -57,8 +58,12 @@ class SequenceDriver(HistoryDriver[Any]):
 
     def expect_history(self, history: History) -> None:
         run = self.start(history).play(*history.steps)
-        run.expect_windows()
+        self.expect_sound_windows(run)
         run.expect_frequencies(min(run.enough_draws_of_windows(), MOST_DRAWS))
+
+    def expect_sound_windows(self, run: Any) -> None:
+        """Judge the windows for a rule that is about how they were written."""
+        run.expect_windows()
 
     def fit(self, case: Case) -> Case:
         if isinstance(case, OddRow) and self.adapter.given_stacks:
@@ -78,6 +83,8 @@ class SequenceDriver(HistoryDriver[Any]):
         fitted: Any = super().fit_history(history)
         if fitted.capacity > LARGEST:
             raise Unsupported("too many rows to follow each window")
+        if fitted.capacity == 1 < fitted.window:
+            raise Unsupported("a window of one step has a rule of its own")
         within: History = replace(fitted, window=min(fitted.window, fitted.capacity))
         return within
 
@@ -92,6 +99,25 @@ class SequenceDriver(HistoryDriver[Any]):
 class StackDriver(SequenceDriver):
     protocol: ClassVar[type] = StackAdapter
     played_class: ClassVar[Any] = stacking.PlayedStacks
+
+    def expect_sound_windows(self, run: Any) -> None:
+        """Next stacks that are wrong in the plainest history must not hide all other defects."""
+        run.expect_stacks("obs")
+        if self._plain_defect is None:
+            run.expect_stacks("obs_next")
+        else:
+            self.overlooked.append(self._plain_defect)
+
+    @cached_property
+    def _plain_defect(self) -> Violation | None:
+        plain = self.fit_history(History(8, (Add(4, "terminated"), Add(3))))
+        try:
+            self.played(plain).expect_next_stacks()
+        except Violation as violation:
+            return violation
+        except Unsupported:
+            pass
+        return None
 
 
 @driver

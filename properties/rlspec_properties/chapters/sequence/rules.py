@@ -1,10 +1,13 @@
 """What frame stacks and slices must be."""
 
+from dataclasses import replace
+
 from rlspec_properties.chapters.buffer.cases import Add
 from rlspec_properties.chapters.buffer.playing import brief
 from rlspec_properties.chapters.sequence.cases import SequenceHistory
 from rlspec_properties.chapters.sequence.driver import SequenceDriver, SliceDriver, StackDriver
 from rlspec_properties.chapters.sequence.strategies import (
+    one_frame_sweep,
     one_step_sweep,
     seam_sweep,
     sequence_histories,
@@ -12,7 +15,7 @@ from rlspec_properties.chapters.sequence.strategies import (
 )
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Inputs, rule
-from rlspec_properties.core.verdicts import NotOffered, Violation, after, premise, unless_broken
+from rlspec_properties.core.verdicts import NotOffered, Unsupported, Violation, after, premise, unless_broken
 
 SEAMS = Inputs(sequence_histories(), seam_sweep(), share=0.5)
 UNEVEN = Inputs(sequence_histories(), uneven_sweep(), share=0.1)
@@ -90,12 +93,28 @@ def short_episodes(subject: SequenceDriver, history: SequenceHistory) -> None:
 
     Source: Gymnasium's step API.
     """
-    longer = history.with_runs(lambda run: Add(2, run.end) if run.end and run.count == 1 else run)
-    with (
-        unless_broken(lambda: subject.played(subject.fit_history(longer)).expect_windows()),
-        after("an episode of one step", "one-step episodes"),
-    ):
-        subject.played(history).expect_windows()
+    run = subject.played(history)
+    if not any(end and run.ring.starts_episode(row) for row, end in enumerate(run.ring.ends)):
+        raise Unsupported("no episode has a single step")
+
+    def without_them() -> None:
+        """Each is made longer, and then each runs on, which leaves all rows in their slots."""
+        for other in map(history.with_runs, (_longer, _running_on)):
+            subject.expect_sound_windows(subject.played(subject.fit_history(other)))
+
+    with unless_broken(without_them), after("an episode of one step", "one-step episodes"):
+        subject.expect_sound_windows(run)
+
+
+@rule("sequence.one-step", Level.SHOULD, Inputs(sweep=one_frame_sweep()))
+def one_step(subject: SequenceDriver, history: SequenceHistory) -> None:
+    """A stack of one frame, or a slice of one step, is the row itself.
+
+    Source: this specification. A sweep over the window's length usually starts there.
+    """
+    wider = subject.fit_history(replace(history, window=2))
+    with unless_broken(lambda: subject.expect_sound_windows(subject.played(wider))):
+        subject.start(history).play(*history.steps).expect_windows()
 
 
 @rule("sequence.frequencies", Level.MUST, UNEVEN)
@@ -122,3 +141,11 @@ def reach(subject: SequenceDriver, history: SequenceHistory) -> None:
         wanted = f"each at least once in {run.enough_draws_of_windows()} draws"
         what = f"{brief(sorted(unreached))} cannot be drawn"
         raise Violation(what, wanted, "never", "steps that are never drawn")
+
+
+def _longer(add: Add) -> Add:
+    return Add(2, add.end) if add.end and add.count == 1 else add
+
+
+def _running_on(add: Add) -> Add:
+    return Add() if add.count == 1 else add

@@ -13,7 +13,7 @@ from rlspec_properties.chapters.sequence.cases import SequenceHistory, SequenceV
 from rlspec_properties.chapters.vector.cases import VectorHistory
 from rlspec_properties.chapters.vector.strategies import head_sweep, vector_histories
 
-WINDOWS = (3, 2, 4, 3, 2, 4, 1, 5, 8)
+WINDOWS = (3, 2, 4, 3, 2, 4, 5, 8)
 PIXELS = Schema(obs_dtype="uint8", obs_shape=(3, 4, 4), wide=True)
 
 
@@ -46,7 +46,6 @@ def seam_sweep() -> list[SequenceHistory]:
         *closed,
         SequenceHistory(8, again, WIDE),
         *(SequenceHistory(12, story, schema, window=4) for schema in schemas),
-        SequenceHistory(12, story, WIDE, window=1),
         SequenceHistory(40, (*episodes(30, 5, 17), Add(11)), WIDE, window=16),
         *(windowed(history, 3) for history in head_sweep()),
         SequenceVectorHistory(9, story, WIDE, envs=3),
@@ -56,6 +55,11 @@ def seam_sweep() -> list[SequenceHistory]:
 def one_step_sweep() -> list[SequenceHistory]:
     lengths = (1, 4), (4, 1, 4), (3, 1, 1, 1, 3), (4, 1)
     return [SequenceHistory(8, (*episodes(*each), Add(3)), WIDE) for each in lengths]
+
+
+def one_frame_sweep() -> list[SequenceHistory]:
+    story = (*episodes(3, 2), Add(2))
+    return [SequenceHistory(capacity, story, WIDE, window=1) for capacity in (4, 9)]
 
 
 def uneven_sweep() -> list[SequenceHistory]:

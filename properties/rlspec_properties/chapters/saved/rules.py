@@ -1,0 +1,299 @@
+"""What a buffer must be once it has been saved and loaded."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+from rlspec_properties.chapters.buffer.cases import Reset, Step
+from rlspec_properties.chapters.buffer.playing import Played
+from rlspec_properties.chapters.priority.playing import PlayedPriority
+from rlspec_properties.chapters.saved import strategies as stories
+from rlspec_properties.chapters.saved.behaviour import draws
+from rlspec_properties.chapters.saved.cases import Checkpoint
+from rlspec_properties.chapters.saved.driver import SavedDriver, Trial
+from rlspec_properties.chapters.saved.strategies import (
+    AT_REST,
+    UNDER_WAY,
+    WRAPPED,
+    checkpoints,
+    each_way,
+    told,
+)
+from rlspec_properties.core.results import Level
+from rlspec_properties.core.rule import Inputs, rule
+from rlspec_properties.core.verdicts import (
+    AdapterError,
+    NotOffered,
+    Raised,
+    Unsupported,
+    Violation,
+    after,
+    expect,
+    premise,
+    unless_broken,
+)
+
+ANY = checkpoints()
+SHARE = 0.1  # files are slow
+LOADED, RESUMED = "the twin differs when loaded", "the twin differs later when loaded"
+
+
+@rule(
+    "saved.twin",
+    Level.MUST,
+    Inputs(ANY, each_way(AT_REST, UNDER_WAY, WRAPPED, stories.PIXELS, stories.PRECISE), SHARE),
+)
+def twin(subject: SavedDriver, case: Checkpoint) -> None:
+    """A loaded twin gives what the original gives: its rows, their order and dtypes, n-step
+    targets, stacks, slices, weights, frequencies and counters. A way of saving that promises the
+    rows alone is held to the rows, and to what is built from them.
+
+    Source: Tianshou's `save_hdf5`; TorchRL's `dumps`, and its PR 4030.
+    """
+    with subject.trial(case) as trial:
+        loaded = trial.twin()
+        trial.expect_alike(loaded, LOADED)
+        if not trial.rows_only:
+            _expect_frequencies(trial, loaded)
+
+
+@rule(
+    "saved.resume",
+    Level.MUST,
+    Inputs(
+        ANY,
+        each_way(stories.ONE_EPISODE, UNDER_WAY, WRAPPED, AT_REST, stories.FULL, stories.AFTER_RESET),
+        SHARE,
+    ),
+)
+def resume(subject: SavedDriver, case: Checkpoint) -> None:
+    """The twin goes on as the original does. After the same further writes and updates, it has
+    evicted the same rows, continued the same episodes and given new rows the same priority. Where
+    the rows alone are promised, this binds a save between episodes, before the first eviction.
+
+    Source: this specification. Every long run is stopped and resumed.
+    """
+    with subject.trial(case) as trial:
+        if not (trial.later and trial.can_go_on()):
+            raise Unsupported("no later step is promised to go as in the original")
+        with premise():
+            loaded = trial.twin()
+            trial.expect_alike(loaded, LOADED)
+        trial.expect_alike(loaded, RESUMED, later=True)
+
+
+@rule(
+    "saved.replaces",
+    Level.MUST,
+    Inputs(
+        checkpoints(used=(2, 3, 5, 14), fixed=True),
+        [*told(stories.ONE_EPISODE, used=11), *told(UNDER_WAY, used=2)],
+        SHARE / 2,
+    ),
+)
+def replaces(subject: SavedDriver, case: Checkpoint) -> None:
+    """A load into a used buffer leaves nothing of it: no row, waiting step, priority or cached
+    episode. A load that is documented to append keeps that buffer's rows, as the older ones.
+
+    Source: torch's `load_state_dict`; cpprb's `load_transitions`.
+    """
+    with subject.trial(case) as trial, unless_broken(lambda: _expect_sound(subject, case)):
+        if trial.way in subject.adapter.appends:
+            _expect_appended(trial)
+        else:
+            loaded = trial.load(trial.save(), trial.used_target(closed=False))
+            _expect_alike_throughout(trial, loaded, "a used buffer differs when loaded")
+
+
+@rule("saved.original", Level.MUST, Inputs(checkpoints(fixed=True), told(UNDER_WAY), SHARE / 2))
+def original(subject: SavedDriver, case: Checkpoint) -> None:
+    """Saving leaves the original as it was, and so does all that is done to a twin. The original
+    goes on as a buffer that was never saved.
+
+    Source: this specification. A run goes on after each checkpoint.
+    """
+    topic = "the original changes when saved"
+    with subject.trial(case) as trial:
+        with premise():
+            loaded = trial.twin()
+        _use(loaded, (*trial.later, *trial.later))
+        control, trial.unpromised = trial.unsaved(), ()
+        trial.expect_alike(trial.original, topic, control)
+        trial.expect_alike(trial.original, topic, control, later=True)
+
+
+@rule("saved.again", Level.MUST, Inputs(sweep=told(stories.ONE_EPISODE, WRAPPED)))
+def again(subject: SavedDriver, case: Checkpoint) -> None:
+    """A twin that has gone on can be saved in its turn, over the earlier save. What is loaded from
+    that is the twin as it was then.
+
+    Source: this specification. A long run is resumed more than once.
+    """
+    before, later = case.split()
+    straight = replace(case, history=replace(case.history, steps=(*before, *later)))
+
+    def each_save_alone() -> None:
+        _expect_sound(subject, case)
+        _expect_sound(subject, straight)
+
+    with subject.trial(case) as trial, unless_broken(each_save_alone):
+        if not trial.can_go_on():
+            raise Unsupported("no later step is promised to go as in the original")
+        loaded = trial.twin()
+        with trial.blamed(f"{RESUMED} by {trial.way}"):
+            loaded.play(*later)
+        second = trial.load(trial.save(loaded), like=loaded)
+        trial.expect_alike(second, "a later save differs when loaded", loaded)
+
+
+@rule("saved.whole", Level.SHOULD, Inputs(sweep=told(stories.ONE_EPISODE, UNDER_WAY, WRAPPED)))
+def whole(subject: SavedDriver, case: Checkpoint) -> None:
+    """A way of saving that promises the rows alone also keeps the write head, the priorities and
+    the episode under way, so that a resumed run is the run that was stopped.
+
+    Source: this specification.
+    """
+    if not subject.adapter.rows_only:
+        raise NotOffered("promises all of this, which saved.twin and saved.resume judge")
+    with subject.trial(case) as trial, unless_broken(lambda: _expect_sound(subject, case)):
+        if not trial.rows_only:
+            raise Unsupported("this way promises it")
+        trial.unpromised = ()
+        loaded, topic = trial.twin(), "only the rows are kept"
+        trial.expect_alike(loaded, topic)
+        trial.expect_alike(loaded, topic, later=True)
+
+
+@rule("saved.empty", Level.SHOULD, Inputs(sweep=told(stories.EMPTY, stories.EMPTIED)))
+def empty(subject: SavedDriver, case: Checkpoint) -> None:
+    """A buffer with no rows can be saved and loaded, and its twin then fills as it does.
+
+    Source: this specification. The first checkpoint may come before the first step.
+    """
+    with subject.trial(case, empty=True) as trial:
+        with_rows = subject.fit(Checkpoint(stories.ONE_EPISODE, case.way))
+        with unless_broken(lambda: _expect_sound(subject, with_rows)):
+            _expect_alike_throughout(trial, trial.twin(), "an empty buffer differs when loaded")
+
+
+@rule("saved.generator", Level.SHOULD, Inputs(sweep=told(AT_REST)))
+def generator(subject: SavedDriver, case: Checkpoint) -> None:
+    """A buffer with a generator of its own resumes it. The twin makes the draws that the original
+    makes next, whatever seed it was built with.
+
+    Source: Tianshou's `random_seed`; TorchRL's `generator`.
+    """
+    if subject.kind.adapter.seeding != "own":
+        raise NotOffered("has no generator of its own")
+    with subject.trial(case) as trial, unless_broken(lambda: _expect_sound(subject, case)):
+        with premise():
+            control, stranger = trial.unsaved(), trial.target().play(*trial.before)
+            first = draws(trial.original)
+            if draws(control) != first or draws(stranger) == first:
+                raise Unsupported("its seed does not decide its draws")
+        loaded = trial.twin()
+        with premise():
+            wanted = draws(trial.original)
+        with trial.blamed(f"the generator is not resumed by {trial.way}"):
+            expect("the twin draws other rows", wanted, draws(loaded), "draws")
+
+
+@rule("saved.twice", Level.SHOULD, Inputs(sweep=told(WRAPPED)))
+def twice(subject: SavedDriver, case: Checkpoint) -> None:
+    """What was saved stays as it was. It loads a second time, after the original and the first
+    twin have both gone on.
+
+    Source: this specification. A run may be rolled back to one checkpoint several times.
+    """
+    with subject.trial(case) as trial, unless_broken(lambda: _expect_sound(subject, case)):
+        saved, then = trial.save(), trial.unsaved()
+        _use(trial.load(saved), trial.later)
+        with premise():
+            trial.original.play(*trial.later)
+        trial.expect_alike(trial.load(saved, like=then), "a second load differs", then)
+
+
+@rule(
+    "saved.settings",
+    Level.SHOULD,
+    Inputs(
+        sweep=[
+            case
+            for unlike in ("larger", "smaller", "envs", "alpha")
+            for case in told(WRAPPED, unlike=unlike)
+        ]
+    ),
+)
+def settings(subject: SavedDriver, case: Checkpoint) -> None:
+    """A load into a buffer of another capacity, number of environments or α is refused, or else
+    gives the twin the saved settings.
+
+    Source: torch's `load_state_dict`, which refuses a tensor of another shape.
+    """
+    history: Any = case.history
+    changes = {
+        "larger": {"capacity": 2 * history.capacity},
+        "smaller": {"capacity": max(history.capacity // 2, history.horizon)},
+        "envs": {"envs": getattr(history, "envs", 0) + 1},
+        "alpha": {"alpha": getattr(history, "alpha", 0) / 2},
+    }
+    with subject.trial(case) as trial, unless_broken(lambda: _expect_sound(subject, case)):
+        if trial.rows_only:
+            raise Unsupported("rows have no settings")
+        saved, target = trial.save(), trial.target(**changes[str(case.unlike)])
+        try:
+            loaded = trial.load(saved, target)
+        except Raised:
+            return
+        # What goes wrong then may depend on memory that was never written, so all is one kind.
+        with after("a load that was not refused", f"other settings are taken by {trial.way}"):
+            _expect_alike_throughout(trial, loaded, "")
+
+
+def _use(loaded: Played[Any], steps: Sequence[Step]) -> None:
+    """How the twin takes these steps is for `saved.resume` to judge."""
+    with suppress(AdapterError, Violation, Unsupported):
+        loaded.play(*steps)
+
+
+def _expect_alike_throughout(trial: Trial, loaded: Played[Any], topic: str) -> None:
+    trial.expect_alike(loaded, topic)
+    if trial.can_go_on():
+        trial.expect_alike(loaded, topic, later=True)
+
+
+def _expect_sound(subject: SavedDriver, case: Checkpoint) -> None:
+    """All that `saved.twin` and `saved.resume` ask of this history."""
+    with subject.trial(case) as trial:
+        loaded = trial.twin()
+        trial.expect_alike(loaded, LOADED)
+        if trial.can_go_on():
+            trial.expect_alike(loaded, RESUMED, later=True)
+
+
+def _expect_frequencies(trial: Trial, loaded: Played[Any]) -> None:
+    """Weights may come back while the sums from which rows are drawn do not."""
+    runs = trial.original, loaded
+    if isinstance(runs[0], PlayedPriority) and isinstance(runs[1], PlayedPriority):
+        try:
+            runs[0].expect_frequencies(4096, 1)
+        except Violation:
+            return  # the `priority` rules say so
+        with trial.blamed(f"{LOADED} by {trial.way}"), after("the load", "frequencies"):
+            runs[1].expect_frequencies(1024, 1)
+
+
+def _expect_appended(trial: Trial) -> None:
+    """The same rows are written to one buffer that is saved, and after the target's to another."""
+    if Reset() in trial.before or trial.subject.kind.fills_once or not trial.is_at_rest():
+        raise Unsupported("it is not said in which order such rows are appended")
+    control, source = trial.used_target(closed=True), trial.target()
+    source.ring = deepcopy(control.ring)
+    source.ring.reset()
+    with premise():
+        control.play(*trial.before)
+        source.play(*trial.before)
+    loaded = trial.load(trial.save(source), trial.used_target(closed=True), like=control)
+    trial.expect_alike(loaded, "rows are not appended", control)
