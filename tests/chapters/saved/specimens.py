@@ -119,10 +119,10 @@ class SavesNoGenerator(States, Buffer):
 
 
 @breaks("saved.twin", "it cannot be read")
-class FlattensItsObservations(States, Buffer):
+class GivesItsObservationsAnAxis(States, Buffer):
     def altered(self, state):
         if not isinstance(obs := state["rows"].get("obs", {}), dict):
-            state["rows"]["obs"] = obs.reshape(len(obs), -1)
+            state["rows"]["obs"] = obs[:, None]
         return state
 
 

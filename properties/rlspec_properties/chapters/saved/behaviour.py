@@ -48,7 +48,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Behaviour:
-    """`facts` and `readings` go by aspect, which is a part of a failure's kind, and then by read."""
+    """Both go by aspect, which is a part of a failure's kind, and then by read."""
 
     facts: dict[tuple[str, str], object]
     readings: dict[tuple[str, str], Reading]
@@ -144,7 +144,9 @@ def _differences(original: Behaviour, twin: Behaviour) -> Iterator[Difference]:
 
 def _other_fields(read: str, original: Reading, twin: Reading) -> Iterator[tuple[str, str, str]]:
     place = {name: at for at, name in enumerate(original.names)}
-    own, matched = (np.array([place[name] for name in each.names], int) for each in (original, twin))
+    own, matched = (
+        np.array([place[name] for name in each.names], int) for each in (original, twin)
+    )
     for path, leaf in original.leaves.items():
         other = twin.leaves.get(path)
         if other is None or (leaf.dtype, leaf.shape[1:]) != (other.dtype, other.shape[1:]):

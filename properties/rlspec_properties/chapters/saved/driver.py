@@ -67,7 +67,9 @@ class SavedDriver(Driver[SavingAdapter]):
         ways = sorted(self.adapter.ways)
         way = ways[case.way % len(ways)] if isinstance(case.way, int) else case.way
         history = self.fit_history(case.history)
-        if way not in ways or (case.unlike in ("envs", "alpha") and case.unlike not in vars(history)):
+        if way not in ways or (
+            case.unlike in ("envs", "alpha") and case.unlike not in vars(history)
+        ):
             raise Unsupported("it has no such setting")
         return replace(case, history=history, way=way)
 
@@ -75,8 +77,8 @@ class SavedDriver(Driver[SavingAdapter]):
         own = self.kind.history_class
         needs: dict[type, type] = {Prioritize: PriorityHistory, Advance: VectorHistory}
         steps = tuple(s for s in history.steps if issubclass(own, needs.get(type(s), History)))
-        extra = history.schema.extra and getattr(self.adapter, "extra_columns", False)
-        schema = replace(history.schema, extra=extra)
+        takes_extra = getattr(self.adapter, "extra_columns", False) and not self.kind.fills_once
+        schema = replace(history.schema, extra=history.schema.extra and takes_extra)
         fitted = self.kind.fit_history(replace(history, steps=steps, schema=schema))
         if isinstance(fitted, PriorityHistory) and not isinstance(history, PriorityHistory):
             return replace(fitted, alpha=ALPHA, beta=BETA)

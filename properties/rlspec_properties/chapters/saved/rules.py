@@ -64,7 +64,9 @@ def twin(subject: SavedDriver, case: Checkpoint) -> None:
     Level.MUST,
     Inputs(
         ANY,
-        each_way(stories.ONE_EPISODE, UNDER_WAY, WRAPPED, AT_REST, stories.FULL, stories.AFTER_RESET),
+        each_way(
+            stories.ONE_EPISODE, UNDER_WAY, WRAPPED, AT_REST, stories.FULL, stories.AFTER_RESET
+        ),
         SHARE,
     ),
 )
@@ -207,8 +209,13 @@ def twice(subject: SavedDriver, case: Checkpoint) -> None:
 
     Source: this specification. A run may be rolled back to one checkpoint several times.
     """
-    with subject.trial(case) as trial, unless_broken(lambda: _expect_sound(subject, case)):
-        saved, then = trial.save(), trial.unsaved()
+    with (
+        subject.trial(case) as trial,
+        subject.trial(case) as control,
+        unless_broken(lambda: _expect_sound(subject, case)),
+    ):
+        saved, then = trial.save(), control.original
+        control.save()  # whether that changes it is for `saved.original` to say
         _use(trial.load(saved), trial.later)
         with premise():
             trial.original.play(*trial.later)

@@ -15,7 +15,14 @@ from rlspec_properties.chapters.sequence.strategies import (
 )
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Inputs, rule
-from rlspec_properties.core.verdicts import NotOffered, Unsupported, Violation, after, premise, unless_broken
+from rlspec_properties.core.verdicts import (
+    NotOffered,
+    Unsupported,
+    Violation,
+    after,
+    premise,
+    unless_broken,
+)
 
 SEAMS = Inputs(sequence_histories(), seam_sweep(), share=0.5)
 UNEVEN = Inputs(sequence_histories(), uneven_sweep(), share=0.1)
