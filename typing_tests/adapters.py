@@ -1,11 +1,22 @@
 """Adapters with right and wrong signatures."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, assert_type
 
 from hypothesis.strategies import SearchStrategy
 
-from rlspec_properties import BufferAdapter, BufferSpec, ConverterAdapter, Row, Rows, strategies
+from rlspec_properties import (
+    BufferAdapter,
+    BufferSpec,
+    ConverterAdapter,
+    Row,
+    Rows,
+    SavingAdapter,
+    SequenceSpec,
+    StackAdapter,
+    strategies,
+)
 from rlspec_properties.testing import conformance_tests
 
 
@@ -32,6 +43,23 @@ class Wrong(Right):
 
     def sample(self, count: int) -> tuple[Rows, list[int]]:  # type: ignore[override]
         raise NotImplementedError
+
+
+class Saved(Right, SavingAdapter):
+    ways = ("pickle", "hdf5")
+    rows_only = ("hdf5",)
+
+    def save(self, way: str, folder: Path) -> bytes:
+        raise NotImplementedError
+
+    def restore(self, saved: bytes) -> None: ...  # type: ignore[override]
+
+
+class Stacked(StackAdapter):
+    padding = "zeros"  # type: ignore[assignment]
+
+    def __init__(self, spec: SequenceSpec) -> None:
+        assert_type(spec.window, int)
 
 
 class Unfinished(ConverterAdapter):

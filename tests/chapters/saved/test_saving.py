@@ -1,5 +1,6 @@
 """Sound designs pass, a defect is laid at one rule's door, and slips in an adapter are refused."""
 
+import doctest
 import itertools
 
 import pytest
@@ -12,7 +13,7 @@ from rlspec_properties.core.verdicts import CannotStart
 from rlspec_properties.runner import checks, targets
 from tests.chapters.saved import specimens
 from tests.chapters.sequence.specimens import RepeatsTheNewestFrame
-from tests.specimen import check, not_passing, results
+from tests.specimen import ROOT, check, not_passing, results
 
 
 def saved_rules(subject):
@@ -22,6 +23,14 @@ def saved_rules(subject):
 def test_every_buffer_of_the_reference_is_saved():
     for subject in targets.load("ref").values():
         assert bool(saved_rules(subject)) == issubclass(subject.adapter, WritingAdapter)
+
+
+def test_the_guides_adapters_pass():
+    names = {"__name__": __name__}
+    for example in doctest.DocTestParser().get_examples((ROOT / "docs/sequences.md").read_text()):
+        exec(example.source, names)
+    assert not not_passing(names["SavedStacks"])
+    assert not not_passing(names["Slices"])
 
 
 def test_an_adapter_that_cannot_save_is_not_asked_to():

@@ -1,7 +1,8 @@
 """The ways of saving cpprb's transitions. Its buffers cannot be pickled."""
 
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from rlspec_properties.adapters import cpprb
 from rlspec_properties.adapters.cpprb import priority, sequences
@@ -13,7 +14,8 @@ SAFE, UNSAFE = "save_transitions", "save_transitions(safe=False)"
 
 class Saving(SavingAdapter):
     buffer: Any
-    ways = rows_only = appends = (SAFE,)
+    ways: ClassVar[Collection[str]] = (SAFE,)
+    rows_only = appends = ways
 
     def save(self, way: str, folder: Path) -> Any:
         self.buffer.save_transitions(path := str(folder / "rows.npz"), safe=way == SAFE)

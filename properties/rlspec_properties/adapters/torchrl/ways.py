@@ -1,7 +1,8 @@
 """The ways of saving TorchRL's buffers."""
 
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from rlspec_properties.adapters import torchrl
 from rlspec_properties.adapters.saving import Pickling, saving_by
@@ -9,7 +10,7 @@ from rlspec_properties.adapters.torchrl import priority, sequences, vector
 
 
 class Saving(Pickling):
-    ways = ("dumps", "pickle", "state_dict")
+    ways: ClassVar[Collection[str]] = ("dumps", "pickle", "state_dict")
 
     def save(self, way: str, folder: Path) -> Any:
         if way == "dumps":
@@ -40,3 +41,5 @@ SUBJECTS = {
 }
 # It takes no single step, which `vector.step` reports, so there would be nothing to save.
 del SUBJECTS["TensorDictReplayBuffer(ndim=2)"]
+# It has the parts of `CatFrames(as_inverse)`, and files are slow.
+del SUBJECTS["CatFrames(as_inverse, padding=constant)"]

@@ -4,6 +4,7 @@ A twin is compared with its original, not with the model. So a buffer that is wr
 saved is still judged here, and on its saving alone.
 """
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -24,7 +25,7 @@ from rlspec_properties.core.verdicts import Violation
 
 COMPUTED = ("weight", "target")  # a load may sum these in another order
 BEYOND_ROWS = ("order", "weights", "frequencies", "counters", "draws")
-ASPECTS = ("rows", "targets", "stacks", "slices", *BEYOND_ROWS)
+ASPECTS = ("rows", *BEYOND_ROWS)
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class Reading:
     @classmethod
     def of(cls, leaves: dict[str, Array], drawn: bool, axes: int = 1) -> "Reading":
         act = leaves["act"]
-        first = act[(..., *[0] * (act.ndim - axes))].astype(np.float64)
+        first = act.reshape(*act.shape[:axes], math.prod(act.shape[axes:]))[..., 0].astype(
+            np.float64
+        )
         numbers = np.nan_to_num(first, nan=-1).clip(-1, 2**53).astype(np.int64).tolist()
         return cls(numbers if axes == 1 else [*map(tuple, numbers)], select(leaves, ...), drawn)
 
@@ -82,7 +85,7 @@ def _readings(run: Played[Any]) -> Iterator[tuple[tuple[str, str], Reading]]:
         draws = draws_to_see_all(len(run.ring.live()))
         answer = map(on_host, run.driver.call(run.buffer.targets, value, draws))
         leaves = dict(zip(("act", "target", "obs"), answer, strict=False))
-        yield ("targets", "targets"), Reading.of(leaves, drawn=True)
+        yield ("rows", "targets"), Reading.of(leaves, drawn=True)
     if isinstance(run, PlayedWindows) and (draws := run.enough_draws_of_windows()):
         leaves = select(run.draw(draws), ...)
         if "mask" in leaves:  # nothing is promised of padding
@@ -92,7 +95,7 @@ def _readings(run: Played[Any]) -> Iterator[tuple[tuple[str, str], Reading]]:
             leaves["act"] = leaves["act"].astype(np.float64)
             leaves["act"][padding] = -1
         axes = 2 if run.operation == "slices" else 1
-        yield (run.operation, run.operation), Reading.of(leaves, True, axes)
+        yield ("rows", run.operation), Reading.of(leaves, True, axes)
 
 
 def _rows(run: PlayedBuffer) -> Iterator[tuple[tuple[str, str], Reading]]:
@@ -133,7 +136,7 @@ def _differences(original: Behaviour, twin: Behaviour) -> Iterator[Difference]:
         if (other := twin.readings.get((aspect, read))) is None:
             continue
         if reading.held() != other.held():
-            what = f"{read} gives other {'slices' if aspect == 'slices' else 'rows'}"
+            what = f"{read} gives other {'slices' if read == 'slices' else 'rows'}"
             yield aspect, what, reading.held(), other.held()
         else:
             yield from ((aspect, *each) for each in _other_fields(read, reading, other))

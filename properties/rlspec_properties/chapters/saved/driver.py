@@ -27,7 +27,6 @@ from rlspec_properties.core.driver import Driver, driver, drivers_of
 from rlspec_properties.core.verdicts import (
     AdapterError,
     Hidden,
-    Raised,
     Unsupported,
     Violation,
     premise,
@@ -50,6 +49,7 @@ class SavedDriver(Driver[SavingAdapter]):
         super().__init__(adapter, device)
         self.kind = _kinds_of(adapter)[0](adapter, device)
         self.kind.overlooked = self.overlooked
+        self.loaded_over: set[str] = set()  # the ways for which `appends` might explain a failure
 
     @classmethod
     def lacking(cls, adapter: Any) -> list[str]:
@@ -58,7 +58,7 @@ class SavedDriver(Driver[SavingAdapter]):
         return [*lacking, *(f"{way!r} in ways" for way in unknown)]
 
     def declarations(self, refusal: bool) -> Iterable[tuple[str, Mapping[str, object]]]:
-        for way in () if refusal else sorted({*self.adapter.ways}.difference(self.adapter.appends)):
+        for way in () if refusal else sorted(self.loaded_over.difference(self.adapter.appends)):
             ways = (*self.adapter.appends, way)
             yield f"appends = {ways!r}", {"appends": ways}
 
@@ -122,6 +122,7 @@ class Trial:
     def used_target(self, closed: bool) -> Played[Any]:
         """One with other rows and higher priorities, which has been read."""
         kind, used = self.subject.kind, self.case.used
+        self.subject.loaded_over.add(self.way)
         steps: tuple[Step, ...] = self.before
         if not kind.fills_once:
             last = (ALL_END,) if closed else (Add(2), Prioritize((40.0, 0.25, 25.0)))
@@ -203,7 +204,8 @@ class Trial:
                 if not reading:
                     raise
                 found = Violation("it cannot be read", "what the original gives", found, "rows")
+            # Rows that are lost show in one read or another, or make it raise, as chance has it.
             aspect = found.kind if found.kind in ASPECTS else "rows"
-            found.kind = f"{topic}: {'it raises' if isinstance(found, Raised) else aspect}"
+            found.kind = f"{topic}: {aspect if reading else 'it raises'}"
             found.others = []
             raise found from found.__cause__

@@ -29,7 +29,7 @@ def sequence_histories(min_episode: int = 2) -> st.SearchStrategy[SequenceHistor
 
 
 def seam_sweep() -> list[SequenceHistory]:
-    """The write head at each slot: in one long episode, and after short and long ones."""
+    """The write head at each slot, after short and long episodes, and an ending at each slot."""
     leads: list[tuple[Step, ...]] = [(), episodes(2, 4), (*episodes(4, 2, 3), Read())]
     heads = [
         SequenceHistory(6, (*lead, Add(rows)), WIDE) for lead, rows in product(leads, range(1, 9))
@@ -38,12 +38,14 @@ def seam_sweep() -> list[SequenceHistory]:
         SequenceHistory(7, episodes(*lengths), WIDE, window=window)
         for lengths, window in product(((2, 5), (5, 2, 6), (3, 9)), (2, 4))
     ]
+    endings = [SequenceHistory(6, (*episodes(rows), Add(2)), WIDE) for rows in range(6, 12)]
     again = (*episodes(4), Add(2), Read(), Reset(), Add(4), Read(), *episodes(2), Add(2))
     story = (*episodes(5, 2, 4), Add(4))
     schemas = PIXELS, replace(WIDE, obs_depth=2), replace(WIDE, obs_shape=())
     return [
         *heads,
         *closed,
+        *endings,
         SequenceHistory(8, again, WIDE),
         *(SequenceHistory(12, story, schema, window=4) for schema in schemas),
         SequenceHistory(40, (*episodes(30, 5, 17), Add(11)), WIDE, window=16),
