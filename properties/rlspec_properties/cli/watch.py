@@ -32,6 +32,7 @@ exit codes:
   1    a must failed, a reading is not as expected, or a known failure passes
   2    the script could not be read, or not in full
   130  the run was interrupted"""
+UNMISTAKABLE = ("--expect", "--write-known", "--known", "--old-gym")
 LOG_EVERY = 10  # seconds between lines of progress, where they cannot be overwritten
 
 
@@ -111,6 +112,9 @@ def run(arguments: Namespace) -> int:
         terminal.say(f"\nreadings: {' '.join(shown)}", "cyan")
     if report.incomplete and any(result.failures for result in results):
         report.notices.append(report.incomplete)  # the last line will be about the failures
+    for option in UNMISTAKABLE:
+        if option in (word.partition("=")[0] for word in words):
+            report.notices.append(f"{option} went to the script. rlspec's options go before it")
     code = session.finish()
     return 130 if watched.interrupted else code
 

@@ -1,5 +1,6 @@
 """The options, the refusals, and what is said of a script that cannot be read."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 from rlspec_properties.chapters.train import patience
 from rlspec_properties.chapters.train.reader import updates
+from rlspec_properties.cli import watch as command
 from tests.chapters.train.conftest import SCRIPTS
 
 pytestmark = pytest.mark.usefixtures("forked")
@@ -111,6 +113,16 @@ def test_a_known_file_covers_the_kinds_that_it_was_written_for(watch):
     assert (run.code, run.outcome("train.n-step")) == (0, "known")
     assert watch("--known known.toml dqn.py 3-step across-limits").code == 1
     assert watch("--known known.toml dqn.py 3-step").result("train.n-step")["stale"]
+
+
+def test_an_expectation_that_went_to_the_script_is_pointed_out(watch):
+    assert "--expect went to the script" in watch("dqn.py --expect gamma=0.5").words
+
+
+def test_a_long_warm_up_shows_its_progress(watch, folder, monkeypatch):
+    monkeypatch.setattr(command, "LOG_EVERY", 0)
+    (folder / "script.py").write_text(PROBED + "while True: env.reset()")
+    assert re.search(r"warming up: \d+ steps", watch("--timeout 1 script.py").err)
 
 
 def test_options_after_the_script_are_the_scripts_own(watch):
