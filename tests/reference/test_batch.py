@@ -126,11 +126,17 @@ def test_a_key_named_like_a_method_survives(clone):
     assert list(batch.keys()) == ["keys", "copy"]
 
 
+def test_a_key_may_be_named_like_an_argument():
+    batch = Batch(source=1, self=2)
+    batch.update(source=3, self=4)
+    assert (batch.source, batch.self) == (3, 4)
+
+
 def test_cycles_and_deep_nesting_are_refused():
     cycle = {}
     cycle["a"] = cycle["b"] = cycle
-    with pytest.raises(ValueError, match="cycle"):
-        Batch(cycle)
+    with pytest.raises(ValueError, match="key 'top': a cycle"):
+        Batch(top=cycle)
     node = root = Batch()
     for _ in range(MAX_DEPTH):
         node["a"] = {}
@@ -182,7 +188,8 @@ def test_rows():
         (lambda: Batch(a=[1], b=[1, 2])[0], "differ in length"),
         (lambda: len(Batch(a=1)), "key 'a' holds a scalar"),
         (lambda: Batch(a={"b": [[1], [1, 2]]}), "key 'a.b'"),
-        (lambda: Batch({1: 2}), "keys must be strings"),
+        (lambda: Batch({1: 2}), "keys must be strings, got 1 in the batch"),
+        (lambda: Batch(a={"b": {1: 2}}), "keys must be strings, got 1 in a.b"),
         (lambda: Batch([1]), "a mapping or a batch"),
         (lambda: Batch(copy=np.ones(1)), "key named 'copy'"),
         (lambda: Batch(a=1).child("a"), "does not hold a nested"),
@@ -235,7 +242,16 @@ def test_arrays_and_tensors_read_an_index_alike(index, expected):
 
 
 @pytest.mark.parametrize(
-    "index", [(1, 0), (slice(None), 0), np.eye(2, dtype=bool), True, None, 1.0]
+    "index",
+    [
+        (1, 0),
+        (slice(None), 0),
+        np.eye(2, dtype=bool),
+        True,
+        None,
+        1.0,
+        torch.ones(1, requires_grad=True),
+    ],
 )
 def test_an_index_that_would_not_pick_rows_is_refused(index):
     with pytest.raises(TypeError, match="rows"):

@@ -13,8 +13,9 @@ def test_a_shuffled_pass_has_every_row():
     assert sorted(drawn) == list(range(1000)) != drawn
 
 
-def test_an_integer_reward_may_be_followed_by_a_fraction():
-    assert filled(2, row(0, rew=1), row(1, rew=1.9))[:].rew.tolist() == [1, 1.9]
+@pytest.mark.parametrize("first", [1, True])
+def test_an_integer_reward_may_be_followed_by_a_fraction(first):
+    assert filled(2, row(0, rew=first), row(1, rew=1.9))[:].rew.tolist() == [1, 1.9]
 
 
 def test_rewards_widen_when_their_dtypes_mix():
@@ -61,6 +62,10 @@ def test_a_bad_row_is_explained_and_changes_nothing(bad, message):
     [
         (1, 1.9, "would store 1.9 as 1"),
         (np.uint8(1), np.int8(-1), "would store -1 as 255"),
+        ([1, 1, 1], [2, 0.5, 1.5], "would store 0.5 as 0;"),
+        (1, np.nan, "would store nan as"),
+        (True, 1 + 0j, "bool cannot hold complex"),
+        ({"rew": np.float32(1)}, {"rew": 0.1}, "key 'obs.rew'.*would store 0.1"),
         ({"a": 1}, 1, "key 'obs': expected a mapping"),
         ({"a": 1}, {"b": 1}, "key 'obs.a' is missing"),
     ],
@@ -70,9 +75,11 @@ def test_the_first_row_fixes_the_columns(first, second, message):
         filled(2, row(0, obs=first), row(1, obs=second))
 
 
+@pytest.mark.filterwarnings("error")
 def test_values_that_fit_are_cast():
-    buffer = filled(3, row(0, obs=np.complex64(1)), row(1, obs=2), row(2, obs=np.nan))
-    np.testing.assert_array_equal(buffer[:].obs, np.complex64([1, 2, np.nan]))
+    values = [np.complex64(1), 2, np.nan, 3j, True]
+    buffer = filled(5, *(row(0, obs=value) for value in values))
+    np.testing.assert_array_equal(buffer[:].obs, np.complex64(values))
 
 
 @pytest.mark.parametrize(
@@ -80,23 +87,36 @@ def test_values_that_fit_are_cast():
     [
         (lambda: ReplayBuffer(0), "capacity.*at least 1"),
         (lambda: ReplayBuffer(2.0), "must be an integer"),
+        (lambda: ReplayBuffer(True), "must be an integer"),
+        (lambda: ReplayBuffer(1, seed=-1), "seed must be at least 0"),
         (lambda: ReplayBuffer(1).add({"obs": 1}), "key 'act' is missing"),
         (lambda: ReplayBuffer(1).add(row(0, rew=[1.0])), "key 'rew': expected one scalar"),
         (lambda: ReplayBuffer(1).add(row(0, info=None)), "key 'info'.*None"),
         (lambda: ReplayBuffer(1).sample(1), "empty"),
         (lambda: filled(1, 0).sample(-1), "batch_size must be at least 0"),
-        (lambda: filled(4, 0)[[0, 1]], "index 1 is not live"),
+        (lambda: filled(4, 0)[[0, 1, 2]], "index 1 is not live"),
         (lambda: filled(4, 0)[-1], "index -1 is not live"),
         (lambda: filled(4, 0, 1)[1, 0], "not a tuple"),
         (lambda: filled(4, 0)[[True]], "must be an integer"),
         (lambda: filled(4, 0).set_batch(columns(1, 2)), "buffer's 1 rows, got 2"),
         (lambda: filled(4, 0).extend(Batch(columns(1, 2), rew=[1])), "differ in length.*'rew': 1"),
         (lambda: ReplayBuffer.from_data(**columns(1)[:0]), "at least one row"),
+        (lambda: ReplayBuffer.from_data(*[[0]] * 6), "positional"),
+        (lambda: n_step_windows(filled(1, 0), [0], 1.1, 1), "gamma must be.*0 and 1,"),
+        (lambda: n_step_windows(filled(1, 0), [0], 1, 0), "horizon must be at least 1"),
     ],
 )
 def test_misuse_is_explained(misuse, message):
     with pytest.raises((TypeError, ValueError, IndexError), match=message):
         misuse()
+
+
+@pytest.mark.parametrize(("given", "seed"), [({}, 0), ({"seed": 1}, 1)])
+def test_draws_follow_the_seed_which_is_0_by_default(given, seed):
+    rows, made = columns(*range(4)), ReplayBuffer(4, **given)
+    made.extend(rows)
+    for buffer in (made, ReplayBuffer.from_data(**rows, **given)):
+        assert (buffer.sample_indices(9) == np.random.default_rng(seed).integers(4, size=9)).all()
 
 
 def test_float32_stays_float32():

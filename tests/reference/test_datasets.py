@@ -1,12 +1,14 @@
 """Reading datasets. Observations are numbered 100, 101… in the first episode, 200… in the next."""
 
 import json
+import os
 import pickle
 import runpy
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -55,6 +57,9 @@ def refusal(path, **arguments):
         ("2T 3| 1", "next_observations", "100>101 101>101T 200>201 201>202|"),
         ("1| 2T| 1| 1| 2", "next_observations", "200>201 201>201T| 500>501|"),
         ("2| 1T", "next_observations", "100>101| 200>200T"),
+        ("2T 1| 2", "next_observations", "100>101 101>101T 300>301|"),
+        ("1 2T", "", "100>101| 200>201 201>202T"),
+        ("1T", "", "100>101T"),
         ("2T 3", "next_observations timeouts", "100>101 101>101T 200>201 201>202|"),
     ],
 )
@@ -92,11 +97,17 @@ def test_other_ways_to_save_the_arrays_read_alike(save, change, without):
     assert story(read_dataset(save({k: change(v) for k, v in columns.items()}))) == expected
 
 
-def test_scalar_rows_get_an_axis_unless_they_are_discrete(save):
+@pytest.mark.parametrize("discrete", [np.arange(2), np.array([False, True])])
+def test_scalar_rows_get_an_axis_unless_they_are_discrete(save, discrete):
     columns = flat("2T", "next_observations")
-    columns |= {"observations": np.ones(2), "actions": np.arange(2), "rewards": np.arange(2)}
+    columns |= {"observations": np.ones(2), "actions": discrete, "rewards": discrete}
     rows = read_dataset(save(columns))[:]
     assert (rows.obs.shape, rows.act.shape, rows.rew.dtype) == ((2, 1), (2,), np.float64)
+
+
+def test_a_jump_up_or_down_breaks_an_episode(save):
+    jumps = {"observations": np.array([0, 1, 5, 2]), "next_observations": np.array([1, 2, 6, 3])}
+    assert read_dataset(save(flat("4") | jumps))[:].truncated.tolist() == [False, True, True, True]
 
 
 def test_next_observations_of_a_wider_dtype_break_no_episode(save):
@@ -125,11 +136,38 @@ def test_the_buffer_is_an_ordinary_one(save):
     assert story(pickle.loads(pickle.dumps(buffer))) == "101>101T 200>201 201>202| 100>101"
 
 
+def test_the_seed_is_0_by_default_and_options_go_by_name(save):
+    path = save(flat("4T"))
+    draws = read_dataset(path=path).sample_indices(9)
+    assert (draws == np.random.default_rng(0).integers(4, size=9)).all()
+    with pytest.raises(TypeError, match="positional"):
+        read_dataset(path, "goal")
+
+
 def test_a_time_limit_restarts_after_a_termination(save):
     path = save(flat("2T 3| 3| 3T", "timeouts next_observations"))
     assert story(read_dataset(path, time_limit=3)) == (
         "100>101 101>101T 200>201 201>202| 300>301 301>302| 400>401 401>402 402>402T|"
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "first"),
+    [
+        ("timeouts", "100>101|"),
+        ("episode_terminals", "100>101|"),
+        ("dones", "100>101|"),
+        ("timeouts episode_terminals", "100>101|"),
+        ("timeouts terminals", "100>101 101>101T|"),
+    ],
+)
+def test_a_time_limit_restarts_after_any_flags(save, flags, first):
+    columns = flat("2 3 2", "next_observations") | dict.fromkeys(flags.split(), np.arange(7) == 1)
+    assert story(read_dataset(save(columns), time_limit=3)) == f"{first} 200>201 201>202| 300>301|"
+
+
+def test_a_time_limit_may_be_one_step(save):
+    assert story(read_dataset(save(flat("2")), time_limit=1)) == "100>101| 101>102|"
 
 
 def test_episode_terminals_are_time_limits_and_overrule_a_doubled_terminal(save):
@@ -167,16 +205,25 @@ def test_another_flag_can_settle_what_dones_mean(save):
 
 
 def test_terminals_in_a_run_are_doubted_and_may_be_goals(save):
-    columns = flat("3|")
-    columns["terminals"][:2] = True
-    with pytest.warns(UserWarning, match="terminals='goal'"):
-        assert story(read_dataset(save(columns))) == "100>101T 101>102T 102>103|"
-    assert story(read_dataset(save(columns), terminals="goal")) == "100>101 101>102 102>103|"
+    columns = flat("4|")
+    columns["terminals"][1:3] = True
+    path = save(columns)
+    with pytest.warns(UserWarning, match="terminals='goal'") as caught:
+        assert story(read_dataset(path)) == "100>101 101>102T 102>103T 103>104|"
+    assert caught.pop(UserWarning).filename == __file__
+    assert story(read_dataset(path, terminals="goal")) == "100>101 101>102 102>103 103>104|"
 
 
 def test_terminals_at_one_length_are_doubted(save):
-    with pytest.warns(UserWarning, match="every 2 rows; pass terminals='truncation'"):
+    with pytest.warns(UserWarning, match="every 2 rows; pass terminals='truncation'") as caught:
         assert read_dataset(save(flat("2T 2T 2T", "timeouts")))[:].terminated.sum() == 3
+    assert caught.pop(UserWarning).filename == __file__
+
+
+@pytest.mark.parametrize("episodes", ["2T 2T", "2T 3T 2T", "3T 2T 3T"])
+def test_two_terminals_or_uneven_ones_are_believed(save, episodes, recwarn):
+    assert read_dataset(save(flat(episodes)))[:].terminated.sum() == episodes.count("T")
+    assert not [each for each in recwarn if "terminal" in str(each.message)]
 
 
 @pytest.mark.parametrize("without", ["", "next_observations"])
@@ -197,7 +244,8 @@ def test_dict_observations_keep_their_keys_or_are_joined(save, without):
         ({"observations": np.ones((99, 2))}, "'observations': 99"),
         ({"rewards": np.ones((6, 2))}, "one number a row"),
         ({"rewards": np.float32(1)}, "rows of numbers"),
-        ({"terminals": np.full(6, 0.5)}, "other than 0 and 1"),
+        ({"terminals": np.full(6, 0.5)}, "'terminals' holds values other than 0 and 1"),
+        ({"timeouts": np.full(6, 2)}, "'timeouts' holds values other than 0 and 1"),
         ({"actions": np.ones((6, 0))}, "rows of numbers"),
         ({"obs": np.ones((6, 2))}, "more than one of"),
         ({"next_observations": np.ones((6, 3))}, "next observations"),
@@ -207,6 +255,14 @@ def test_dict_observations_keep_their_keys_or_are_joined(save, without):
 def test_a_bad_layout_is_refused_with_its_cause(save, change, cause):
     columns = {k: v for k, v in (flat("2T 3| 1") | change).items() if v is not None}
     assert cause in refusal(save(columns))
+
+
+def test_a_refusal_quotes_only_the_start_of_a_foreign_file(tmp_path):
+    keys = [f"k{number}" for number in range(10, 50)]
+    path = write_flat(tmp_path / "a.npz", dict.fromkeys(keys, np.ones(1)))
+    assert refusal(path).endswith(f"keys found: {keys[:30]}")
+    path.write_text("abcdefghijklmnopqrstuvwxyz")
+    assert refusal(path).endswith("starts with b'abcdefghijklmnopqrstuvwx'")
 
 
 def test_a_file_with_no_usable_row_is_refused(save):
@@ -219,6 +275,13 @@ def test_a_truncated_file_is_refused(save):
     path = save(flat("9T 9T"))
     path.write_bytes(path.read_bytes()[:-200])
     assert "truncated" in refusal(path)
+
+
+def test_a_damaged_header_is_refused_even_on_an_extra_key(tmp_path):
+    path = write_flat(tmp_path / "a.npz", flat("1T"))
+    with zipfile.ZipFile(path, "a") as file:
+        file.writestr("infos.npy", file.read("rewards.npy").replace(b"NUMPY\1", b"NUMPY\0"))
+    assert "header" in refusal(path)
 
 
 def test_a_missing_file_is_the_usual_error(tmp_path):
@@ -238,6 +301,13 @@ def test_nothing_is_unpickled(tmp_path):
     assert "no pickle is opened" in refusal(tmp_path / "b.npz")
 
 
+def test_a_pickle_behind_a_harmless_namesake_is_not_opened(tmp_path):
+    path = write_flat(tmp_path / "a.npz", flat("1T"))
+    with zipfile.ZipFile(path, "a") as file, file.open("observations", "w") as member:
+        np.save(member, np.array([Trap()]))
+    assert "allow_pickle=False" in refusal(path)
+
+
 @pytest.mark.parametrize("way", ["link", "storage", "virtual"])
 def test_data_outside_the_file_is_refused(tmp_path, way):
     other = str(write_flat(tmp_path / "other.hdf5", flat("2T")))
@@ -245,6 +315,7 @@ def test_data_outside_the_file_is_refused(tmp_path, way):
     with h5py.File(path, "a") as file:
         if way == "link":
             file["rewards"] = h5py.ExternalLink(other, "rewards")
+            file["zeros"] = h5py.ExternalLink(other, "timeouts")
         elif way == "storage":
             file.create_dataset("rewards", (2,), "f", external=[(other, 0, 8)])
         else:
@@ -264,6 +335,18 @@ def test_a_claim_beyond_memory_is_refused_unread(tmp_path):
         assert "claims 80,000.0 GB" in refusal(tmp_path / name)
 
 
+def test_a_file_may_take_half_of_the_memory_and_no_more(save, monkeypatch):
+    columns = flat("2T 3| 1")
+    path, size = save(columns), sum(array.nbytes for array in columns.values())
+    machine = {"SC_PHYS_PAGES": size, "SC_PAGE_SIZE": 2}
+    monkeypatch.setattr(os, "sysconf", machine.get)
+    assert story(read_dataset(path)) == WHOLE
+    machine["SC_PHYS_PAGES"] -= 1
+    assert "over half" in refusal(path)
+    monkeypatch.setattr("rlspec.datasets.files.os", SimpleNamespace(name="nt"))  # it cannot ask
+    assert story(read_dataset(path)) == WHOLE
+
+
 @pytest.mark.parametrize("storage", ["hdf5", "arrow"])
 def test_minari_is_read_from_any_level_of_its_folder(tmp_path, storage):
     folder = write_minari(tmp_path / "D4RL" / "walk-v0", "2T 3| 1", storage)
@@ -278,6 +361,24 @@ def test_minari_keeps_its_order_and_its_dicts(tmp_path, storage):
     assert (rows.obs_next.pair["1"][:, 0] == rows.obs.place[:, 0] + 1).all()
 
 
+def test_minari_episodes_stay_apart_where_no_flag_or_jump_parts_them(tmp_path):
+    with h5py.File(write_minari(tmp_path, "2 2") / "data" / "main_data.hdf5", "a") as file:
+        file["episode_1/observations"][0] = file["episode_0/observations"][-1]
+    assert read_dataset(tmp_path)[:].truncated.tolist() == [False, True, False, True]
+
+
+def test_minari_is_sought_three_folders_deep(tmp_path):
+    write_minari(tmp_path / "a/b/c/walk-v0", "1T")
+    assert story(read_dataset(tmp_path / "a")) == "100>101T"
+    assert "found []" in refusal(tmp_path)
+
+
+def test_a_flat_file_is_not_taken_for_part_of_minaris(tmp_path):
+    assert story(read_dataset(write_flat(tmp_path / "main_data.hdf5", flat("2T 3| 1")))) == WHOLE
+    (tmp_path / "metadata.json").write_text("{}")
+    assert story(read_dataset(write_flat(tmp_path / "a.hdf5", flat("2T 3| 1")))) == WHOLE
+
+
 def test_a_folder_must_hold_one_minari_dataset(tmp_path):
     assert "found []" in refusal(tmp_path)
     for name in ("a-v0", "b-v0"):
@@ -289,7 +390,8 @@ def test_a_folder_must_hold_one_minari_dataset(tmp_path):
     ("change", "cause"),
     [
         ({"total_steps": 9}, "read 2 rows"),
-        ({"total_steps": 10**15}, "claims"),
+        ({"total_steps": 10**18}, "claims 26,000,000,000.0 GB"),
+        ({"total_steps": 0, "total_episodes": 0}, "read 0 rows"),
         ({"total_episodes": 10**15}, "truncated"),
         ({"action_space": None}, "declares no spaces"),
     ],
@@ -301,10 +403,24 @@ def test_minari_metadata_is_not_trusted(tmp_path, change, cause):
     assert cause in refusal(tmp_path)
 
 
+def test_minari_metadata_with_spaces_alone_is_called_truncated(tmp_path):
+    file = write_minari(tmp_path, "2T") / "data" / "metadata.json"
+    metadata = json.loads(file.read_text())
+    file.write_text(json.dumps({key: metadata[key] for key in metadata if key.endswith("_space")}))
+    assert "truncated or unreadable" in refusal(tmp_path)
+
+
 def test_a_minari_episode_without_its_last_observation_is_refused(tmp_path):
     with h5py.File(write_minari(tmp_path, "2T 2T") / "data" / "main_data.hdf5", "a") as file:
         file["episode_1/observations"].resize(2, axis=0)
     assert "numbers of rows" in refusal(tmp_path)
+
+
+def test_a_minari_episode_without_one_of_its_keys_is_refused(tmp_path):
+    folder = write_minari(tmp_path, "2T 2T", nested=True)
+    with h5py.File(folder / "data" / "main_data.hdf5", "a") as file:
+        del file["episode_1/observations/place"]
+    assert "place" in refusal(tmp_path)
 
 
 def test_npz_needs_no_extra_and_hdf5_names_it(tmp_path, monkeypatch):

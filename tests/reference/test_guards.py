@@ -74,8 +74,12 @@ def test_actions_beyond_the_bound_give_one_warning(cls, action):
 
 
 def test_an_action_just_beyond_rounding_gives_the_warning():
-    with pytest.warns(UserWarning, match=r"reach 1\.002"):
-        learner().process_buffer(with_action(1.002))
+    algorithm = learner(TD3)
+    with warnings.catch_warnings(action="error"):
+        algorithm.update(filled(1, row(0, act=[1.001])), 0)
+    with pytest.warns(UserWarning, match=r"reach 1\.002") as caught:
+        algorithm.update(filled(1, row(0, act=[1.002])), 0)
+    assert [each.filename for each in caught] == [__file__]
 
 
 @pytest.mark.parametrize("outer", [True, False])
@@ -94,7 +98,7 @@ def test_acting_keeps_the_mode_of_each_layer(outer):
     [
         (lambda data: data.reset(), "read-only"),
         (lambda data: data.end_episodes(), "read-only"),
-        (lambda data: data.from_data(**steps()[:]), "from process_buffer alone"),
+        (lambda data: type(data).from_data(**steps()[:]), "from process_buffer alone"),
     ],
 )
 def test_a_processed_buffer_is_neither_emptied_nor_cut(misuse, message):
@@ -136,6 +140,7 @@ def stored(number):
         ),
         ({"cls": TD3}, saved, "algorithm 'TD3BC', but here it is 'TD3'"),
         ({"normalize_obs": False}, saved, "normalize_obs=False"),
+        ({}, partial(saved, normalize_obs=False), "normalize_obs=True"),
         ({}, partial(saved, policy_optim=SGD), "policy_optim 'SGD', but here it is 'Adam'"),
         ({"critic_optim": torch.optim.Adamax}, saved, "critic_optim 'Adam'"),
         ({"cls": TD3}, lambda: stored(1)["state"], "algorithm 'TD3BC'"),

@@ -53,6 +53,17 @@ def test_a_new_row_gets_the_largest_priority_since_the_last_reset():
     assert weights_of(buffer) == [1, 0.5]
 
 
+def test_a_first_row_has_a_priority_of_exactly_1():
+    buffer = ranked(1, size=2)
+    buffer.reset()
+    buffer.update_weight(buffer.extend(columns(0, 1))[0], 1)
+    assert buffer.get_weight([0, 1]).tolist() == [1, 1]
+
+
+def test_the_largest_priority_is_taken():
+    assert ranked(1, 1e280).sample_indices(3).tolist() == [1, 1, 1]
+
+
 def test_a_priority_of_0_keeps_weights_finite():
     assert ranked(0, 1).get_weight([0, 1]).tolist() == [1, pytest.approx(1e-8, rel=1e-6, abs=0)]
     assert weights_of(ranked(0, 0, alpha=10)) == [1, 1]
@@ -72,6 +83,7 @@ def test_a_repeated_index_takes_one_value_and_a_tensor_will_do():
         (lambda b: b.update_weight([0, 1], [9, -1e-9]), "not negative, got -1e-09"),
         (lambda b: b.update_weight([0, 1], [9, np.nan]), "finite.*got nan"),
         (lambda b: b.update_weight([0, 1], [9, np.inf]), "finite.*got inf"),
+        (lambda b: b.update_weight([0, 1], [-1, -2]), "got -1"),
         (lambda b: b.update_weight([0, 1], [9, 1e141]), "at most 1e.280"),
         (lambda b: b.update_weight([0, 1], [9, 1e200]), "at most 1e.280"),
         (lambda b: b.update_weight([0, 1], [9, 1j]), "complex"),
@@ -80,7 +92,7 @@ def test_a_repeated_index_takes_one_value_and_a_tensor_will_do():
         (lambda b: b.update_weight([0, 2], [9, 9]), "index 2 is not live"),
         (lambda b: b.get_weight([2]), "index 2 is not live"),
         (lambda b: b.set_batch(b.sample(0)[0]), "key 'weight' cannot be stored"),
-        (lambda b: b.from_data(**b[:]), "then extend it"),
+        (lambda b: type(b).from_data(**b[:]), "then extend it"),
         (lambda b: learner().process_buffer(b), "would drop the priorities"),
         (lambda b: Unweighted(gamma=1, n_step_return_horizon=1, seed=0).update(b, 1), "ignore"),
         (lambda _: PrioritizedReplayBuffer(1, 10.1, 1), "alpha must be"),
@@ -112,6 +124,15 @@ def test_a_tree_of_any_depth_draws_by_mass_and_never_drifts(size):
     drawn, counts = np.unique(tree.draw(20_000, np.random.default_rng(0)), return_counts=True)
     assert drawn.tolist() == slots.tolist()
     assert counts / 20_000 == pytest.approx([0.05, 0.1, 0.15, 0.2, 0.5], abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("size", "draws"), [(4096, [2608, 1105, 167, 67]), (4097, [2621, 1118, 169, 75])]
+)
+def test_a_large_buffer_draws_as_it_did_when_a_run_was_saved(size, draws):
+    buffer = PrioritizedReplayBuffer(size, 1, 1)
+    buffer.extend(columns(0)[[0] * size])
+    assert buffer.sample_indices(4).tolist() == draws
 
 
 @pytest.mark.parametrize("number", [0, np.nextafter(1, 0)])

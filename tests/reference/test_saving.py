@@ -127,6 +127,7 @@ def test_a_state_that_is_cut_short_or_foreign_changes_nothing(make):
         (plain, {"written": -1}, "written must be at least 0"),
         (vector, {"buffer_num": 2}, "buffer_num 2"),
         (vector, {"written": [3]}, "must list 3 counts"),
+        (vector, {"written": [3, 0, 1, 0]}, "must list 3 counts"),
         (vector, {"written": [3, -1, 2]}, "written must be at least 0"),
         (prioritized, {"alpha": 0.6}, "alpha 0.6"),
         (prioritized, {"beta": 1.5}, "beta must be"),

@@ -34,7 +34,14 @@ def test_every_step_ends_a_slice_equally_often():
 
 @pytest.mark.parametrize(
     ("obs", "obs_next"),
-    [([1], [1, 2]), ([1, 2], [1]), ({"a": 1}, 1), (1, {"a": 1}), ({"a": 1}, {"a": 1, "b": 1})],
+    [
+        ([1], [1, 2]),
+        ([1, 2], [1]),
+        ({"a": 1}, 1),
+        (1, {"a": 1}),
+        ({"a": 1}, {"a": 1, "b": 1}),
+        ({"a": 1, "b": 1}, {"a": 1}),
+    ],
 )
 def test_frames_that_differ_in_form_are_not_stacked(obs, obs_next):
     with pytest.raises(ValueError, match="same keys and shapes"):

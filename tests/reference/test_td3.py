@@ -47,23 +47,6 @@ def test_it_reproduces_the_authors_steps(case):
             np.testing.assert_allclose(weight.detach(), values, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize(("cls", "value", "margin"), [(TD3BC, 10, 0.1), (CachesReturns, 1, 0.01)])
-def test_reward_1_for_ever_is_worth_10_unless_returns_are_cached(cls, value, margin):
-    adam = partial(torch.optim.Adam, lr=0.01)
-    algorithm = learner(
-        cls, gamma=0.9, tau=0.2, alpha=0, policy_noise=0, critic_optim=adam, policy_optim=adam
-    )
-    for weight in (*algorithm.critic_target.parameters(), *algorithm.critic2_target.parameters()):
-        weight.zero_()
-    data = algorithm.process_buffer(filled(1, row(0, obs_next=np.float32([0]))))
-    for _ in range(1000):
-        algorithm.update(data, 4)
-    for critic in (algorithm.critic, algorithm.critic2):
-        assert critic(torch.zeros(1, 1), torch.zeros(1, 1)).item() == pytest.approx(
-            value, abs=margin
-        )
-
-
 def test_processing_keeps_the_order_of_a_wrapped_buffer():
     assert numbers(learner().process_buffer(filled(4, *range(6))).sample(0)[0]) == [2, 3, 4, 5]
 
@@ -151,6 +134,11 @@ def test_the_defaults_are_the_papers(cls):
     assert Actor(1, 1).layers[2].weight.shape == Critic(1, 1).layers[2].weight.shape == (256, 256)
 
 
+def test_a_bound_of_0_is_refused_for_any_policy():
+    with pytest.raises(ValueError, match="max_action must be above 0"):
+        learner(policy=nn.Linear(1, 1), max_action=0)
+
+
 def test_its_randomness_is_its_own():
     first, second, other = learner(), learner(), learner(seed=1)
     global_state = torch.get_rng_state()
@@ -180,6 +168,8 @@ def test_a_state_of_format_1_opens_whole():
         (lambda: trained(learner(critic2=Critic(1, 1, 5)), 1).state_dict(), {}, "size mismatch"),
         (lambda: learner(TD3).state_dict(), {}, "algorithm 'TD3', but here it is 'TD3BC'"),
         (lambda: {"_extra_state": {"format": 3}}, {}, "has format 3"),
+        (lambda: {"_extra_state": {"format": 0}}, {}, "has format 0"),
+        (lambda: {"_extra_state": learner().get_extra_state()}, {}, "Missing key"),
         (lambda: learner().state_dict(), {"assign": True}, "assign"),
     ],
 )
@@ -203,8 +193,9 @@ def test_normalisation_is_fitted_once_and_used_in_acting():
     assert algorithm.act([6]).item() == pytest.approx(
         algorithm.policy(torch.tensor([4 / 2.001])).item()
     )
-    with pytest.raises(ValueError, match=r"shape \(1,\), got \(2,\)"):
-        algorithm.act([1, 2])
+    for size in (0, 2):
+        with pytest.raises(ValueError, match=rf"shape \(1,\), got \({size},\)"):
+            algorithm.act(np.ones(size))
 
 
 class Flat(nn.Module):
@@ -241,6 +232,9 @@ def test_it_follows_the_users_modules_and_dtype():
         {"tau": -0.1},
         {"alpha": np.nan},
         {"max_action": 0},
+        {"max_action": "1"},
+        {"tau": 1.1},
+        {"n_step_return_horizon": 0},
         {"noise_clip": -1},
         {"policy_noise": np.inf},
         {"update_actor_freq": 0},
@@ -277,6 +271,7 @@ class TwoValues(Critic):
         (partial(learner, TD3), lambda _: filled(1, row(0, act=[np.inf])), "'act' holds NaN"),
         (partial(learner, TD3), lambda _: filled(1, row(0, obs_next=[np.nan])), "'obs_next' holds"),
         (partial(learner, TD3), lambda _: filled(1, row(0, act=0.0)), "key 'act' has shape"),
+        (partial(learner, TD3), lambda _: filled(1, row(0, act=[0, 0])), "key 'act' has shape"),
         (
             partial(learner, TD3, critic2=TwoValues(1, 1, 4)),
             lambda _: steps(),
@@ -293,7 +288,26 @@ def test_bad_data_is_refused_before_any_weight_moves(build, data, message):
 
 
 def test_a_bound_that_is_not_the_actors_and_a_ready_made_optimiser_are_refused():
-    with pytest.raises(ValueError, match="but the policy's is 1"):
-        learner(max_action=2.0)
-    with pytest.raises(TypeError, match="take parameters"):
-        learner(policy_optim=learner().policy_optim)
+    for bound in (0.5, 2.0):
+        with pytest.raises(ValueError, match="but the policy's is 1"):
+            learner(max_action=bound)
+    for name in ("policy_optim", "critic_optim"):
+        with pytest.raises(TypeError, match="take parameters"):
+            learner(**{name: learner().policy_optim})
+
+
+@pytest.mark.parametrize(("cls", "value", "margin"), [(TD3BC, 10, 0.1), (CachesReturns, 1, 0.01)])
+def test_reward_1_for_ever_is_worth_10_unless_returns_are_cached(cls, value, margin):
+    adam = partial(torch.optim.Adam, lr=0.01)
+    algorithm = learner(
+        cls, gamma=0.9, tau=0.2, alpha=0, policy_noise=0, critic_optim=adam, policy_optim=adam
+    )
+    for weight in (*algorithm.critic_target.parameters(), *algorithm.critic2_target.parameters()):
+        weight.zero_()
+    data = algorithm.process_buffer(filled(1, row(0, obs_next=np.float32([0]))))
+    for _ in range(1000):
+        algorithm.update(data, 4)
+    for critic in (algorithm.critic, algorithm.critic2):
+        assert critic(torch.zeros(1, 1), torch.zeros(1, 1)).item() == pytest.approx(
+            value, abs=margin
+        )

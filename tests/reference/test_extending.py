@@ -1,0 +1,83 @@
+"""The parts on which a user builds another algorithm."""
+
+from dataclasses import FrozenInstanceError
+from inspect import signature
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from rlspec import TD3, TD3BC, Actor, Critic, OfflineAlgorithm, OffPolicyAlgorithm, Transitions
+from rlspec.networks import adam, load_optimizer, polyak_step
+from tests.reference.rows import learner, steps
+
+
+def test_an_offline_algorithm_must_supply_three_methods():
+    with pytest.raises(TypeError, match=r"_preprocess_batch.*_update_with_batch.*process_buffer"):
+        OfflineAlgorithm(seed=0)
+
+
+@pytest.mark.parametrize("cls", [OfflineAlgorithm, OffPolicyAlgorithm, TD3, TD3BC])
+def test_settings_go_by_name(cls):
+    assert {each.kind.name for each in signature(cls).parameters.values()} == {"KEYWORD_ONLY"}
+
+
+def test_transitions_share_the_rows_and_what_is_prepared_cannot_be_reassigned():
+    data = learner().process_buffer(steps())
+    rows = data[:]
+    transitions = Transitions.from_batch(rows, torch.float32, torch.device("cpu"))
+    assert np.shares_memory(transitions.act.numpy(), rows.act)
+    with pytest.raises(FrozenInstanceError):
+        transitions.act = None
+    with pytest.raises(FrozenInstanceError):
+        data.preprocessing["normalisation"].mean = (0,)
+
+
+def test_acting_and_targets_build_no_graph():
+    algorithm, graphs = learner(TD3, update_actor_freq=1), []
+    targets = algorithm.policy_target, algorithm.critic_target, algorithm.critic2_target
+    for network in (algorithm.policy, *targets):
+        network.register_forward_hook(lambda *_: graphs.append(torch.is_grad_enabled()))
+    algorithm.act([0.0])
+    algorithm.update(steps(), 2)
+    assert graphs == [False, False, False, False, True]  # the last is the actor's step
+    assert not any(weight.requires_grad for each in targets for weight in each.parameters())
+
+
+def test_training_mode_reaches_all_but_the_targets():
+    algorithm = learner().eval().train()
+    modes = {name: network.training for name, network in algorithm.named_children()}
+    assert modes == {name: not name.endswith("_target") for name in modes}
+
+
+@pytest.mark.parametrize("leading", [(), (5,), (5, 4)])
+def test_the_networks_take_any_leading_axes(leading):
+    obs = torch.ones(*leading, 3)
+    assert Critic(3, 2, 4)(obs, Actor(3, 2, hidden=4)(obs)).shape == (*leading, 1)
+
+
+def test_the_networks_keep_no_second_copy_of_a_hidden_layer():
+    assert [layer.inplace for layer in Critic(1, 1, 4).layers[1::2]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("devices", "fused"), [(["cpu"], True), (["meta"], False), (["meta", "cpu"], False)]
+)
+def test_adam_is_fused_where_its_first_weight_has_the_kernel(devices, fused):
+    optimizer = adam(nn.Parameter(torch.ones(1, device=device)) for device in devices)
+    assert optimizer.defaults["fused"] is fused
+
+
+def test_an_optimisers_state_that_lacks_a_setting_is_refused():
+    optimizer = torch.optim.Adam([{"params": [each]} for each in nn.Linear(1, 1).parameters()])
+    state = optimizer.state_dict()
+    del state["param_groups"][0]["betas"]
+    with pytest.raises(ValueError, match=r"lacks \['betas'\]"):
+        load_optimizer(optimizer, state)
+
+
+@pytest.mark.parametrize("lacks", ["affine", "track_running_stats"])
+def test_a_target_cannot_follow_a_network_of_another_build(lacks):
+    with pytest.raises(ValueError, match="longer"):
+        polyak_step(nn.BatchNorm1d(1, **{lacks: False}), nn.BatchNorm1d(1), 0.5)
