@@ -1,7 +1,7 @@
 """Plant each fault of a set in `faults/`, and see whether a rule catches it.
 
 A failure counts only if the unchanged code lacks it. The first argument names the set, and further
-ones filter by chapter or name. A fault that is known to slip through says why under `missed`.
+ones are chapters, or starts of names. One that is known to slip through says why under `missed`.
 """
 
 import sys
@@ -50,7 +50,7 @@ def verdict(fault):
 def main(name, *words):
     faults = tomllib.loads((FAULTS / f"{name}.toml").read_text(encoding="utf-8"))["fault"]
     if words:
-        faults = [f for f in faults if any(w == f["chapter"] or w in f["name"] for w in words)]
+        faults = [f for f in faults if f["chapter"] in words or f["name"].startswith(words)]
     # What is slow to import, and no fault changes.
     start_server("torch._dynamo", "gymnasium", "numba", "pandas", "torch.utils.tensorboard")
     caught, unexplained = Counter(), False

@@ -67,7 +67,8 @@ def _checks(trial, harness):
     bound = [
         Check(subject, rule) for subject, rules in harness.loaded.bindings.items() for rule in rules
     ]
-    subjects = {check.subject for check in bound if check.rule.startswith(trial.only[0])}
+    own = ("td3", "offline") if trial.only[0] == "offline" else trial.only[0]
+    subjects = {check.subject for check in bound if check.rule.startswith(own)}
     return [
         check
         for prefix in trial.only

@@ -43,6 +43,12 @@ def as_d3rlpy(columns, story):
     return columns | {"episode_terminals": ends["terminals"] | ends["timeouts"]}
 
 
+def after_resets(story):
+    columns = flat(story)
+    columns["next_observations"][:-1] = columns["observations"][1:]
+    return columns
+
+
 def test_a_clean_file_is_described_and_passes_every_rule(data):
     run = data(flat(CLEAN), "--strict", "--max-action", 1)
     assert (run.code, run.err) == (0, "")
@@ -69,6 +75,12 @@ FAULTS = [
     ("data.terminal-runs", as_d3rlpy(changed("terminals", 1, 1), CLEAN), "1 row: 1"),
     ("data.terminal-lengths", flat("4T 4T 4T", "timeouts"), "on step 4"),
     ("data.terminal-lengths", flat("4T| 4T| 4T| 2|"), "3 rows: 3, 7, 11"),
+    ("data.terminal-lengths", flat("6T 2T 6T 6T 3T 6T 6T"), "--terminals ending --time-limit 6"),
+    ("data.terminal-lengths", flat("4T| 2T 4T| 4T|"), "every truncated row"),
+    ("data.final-observation", after_resets("3T 4| 2T 3T 4|"), "4 rows: 2, 6, 8, 11"),
+    ("data.varies", changed("actions", slice(None), 0.5), "the actions never change"),
+    ("data.varies", changed("observations", ..., 1, CLEAN, "next_observations"), "observ"),
+    ("data.repeats", {k: np.r_[x, x[3:9]] for k, x in flat(CLEAN).items()}, "2 rows: 13, 17"),
     ("data.tail", flat("3T 4"), "4 of the rows"),
     ("data.action-bounds", changed("actions", [3, 4], [[1.001], [-2]]), "2 rows: 3, 4"),
 ]
@@ -99,6 +111,8 @@ def wider(columns):
         (as_d3rlpy(flat("2T 1T 1T 3|", "next_observations"), "2T 1T 1T 3|"), ()),
         (flat("3T 3T 3T 5|"), ()),
         (flat("3T 3T"), ()),
+        (flat("3T 2T 3T 2T 3T 2T 3T"), ()),
+        (after_resets("4| 4| 4| 4| 4|"), ()),
         (wider(flat(CLEAN)), ()),
         (flat(CLEAN) | {"metadata/weights": np.ones(3), "infos/seed": np.array(3)}, ()),
         (changed("actions", 0, 0.4), ("--max-action", 0.4)),
@@ -163,7 +177,7 @@ def test_a_large_file_shows_progress(data, monkeypatch):
     monkeypatch.setattr(command, "LARGE", 1)
     lines = data(flat(CLEAN)).err.splitlines()
     assert lines[0] == "reading observations (1 of 6)"
-    assert lines[-1] == "checking data.action-bounds (7 of 7)"
+    assert lines[-1] == "checking data.repeats (10 of 10)"
 
 
 def test_a_key_stays_text(data):

@@ -217,3 +217,12 @@ class RepeatsARow(Sound):
 class SortsEpisodesByName(Sound):
     def spoil(self, rows):
         return sorted(rows, key=lambda row: f"episode_{row['obs'][0] // 100 - 1:.0f}")
+
+
+@breaks("dataset.gaps", "comes with the next observation of another")
+class PrefersTheFollowingRow(Sound):
+    def pair_up(self, file):
+        if "next_observations" in file:
+            within = np.flatnonzero(~(file["terminals"] | file["timeouts"])[:-1])
+            file["next_observations"][within] = file["observations"][within + 1]
+        return super().pair_up(file)

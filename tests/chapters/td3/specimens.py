@@ -303,3 +303,16 @@ class CountsInAByte(rlspec.TD3):
     def _update_with_batch(self, batch):
         self._updates %= 256
         return super()._update_with_batch(batch)
+
+
+@breaks("td3.dtypes", "storing the rewards as int64")
+class SumsInTheRewardsDtype(ref.TD3):
+    def give(self, rows):
+        super().give(rows)
+        self.whole = rows["rew"].dtype.kind == "i"
+
+    def update(self, times):
+        target = self.algorithm._target
+        if self.whole:
+            self.algorithm._target = lambda batch: target(batch).trunc()
+        super().update(times)

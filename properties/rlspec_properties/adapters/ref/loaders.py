@@ -74,6 +74,7 @@ def _steps(
         terminated,
         truncated,
         stated_ends=table["ended"][""].astype(bool) if "ended" in table else None,
+        states=[*table["obs"].values()],
         observations=[(table["obs"][key], x) for key, x in table.get("obs_next", {}).items()],
         actions={k: x for k, x in source.arrays.items() if FIELDS[k.split("/")[0]] == "act"},
         rewards=table["rew"][""],

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ class Steps:
     terminated: Flags
     truncated: Flags
     stated_ends: Flags | None  # where the file itself says that an episode is over
+    states: Sequence[Array]  # the leaves of the observations
     observations: Sequence[tuple[Array, Array]]  # each leaf with its next observations, if any
     actions: Mapping[str, Array]
     rewards: Array
@@ -34,6 +36,22 @@ class Steps:
     def lengths(self) -> NDArray[np.intp]:
         return np.diff(self.last_rows, prepend=-1)
 
+    @cached_property
+    def resets(self) -> Flags:
+        """Whether each row's next observation shows that the following row does not continue it."""
+        differs = np.zeros(len(self.rewards), bool)
+        differs[-1] = True
+        for obs, obs_next in self.observations:
+            # One column may be stored more narrowly than the other. NaN is for `data.finite`.
+            narrow = min(obs.dtype, obs_next.dtype, key=lambda dtype: dtype.itemsize)
+            with np.errstate(all="ignore"):
+                left, right = (
+                    obs_next[:-1].astype(narrow, copy=False),
+                    obs[1:].astype(narrow, copy=False),
+                )
+            differs[:-1] |= in_any_place((left < right) | (left > right))
+        return differs
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -44,3 +62,7 @@ class Dataset:
     unflagged: Sequence[int]  # rows that end an episode with no flag to say how
     action_bounds: Mapping[str, tuple[Array, Array]]
     terminals: str | None = None  # the user's word for what they mark
+
+
+def in_any_place(mask: Array) -> Flags:
+    return np.asarray(mask.any(tuple(range(1, mask.ndim))))

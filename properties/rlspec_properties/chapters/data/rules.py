@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rlspec_properties.chapters.data.record import Array, Dataset, Flags, Steps
+from rlspec_properties.chapters.data.record import Array, Dataset, Flags, Steps, in_any_place
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import record_rule
 from rlspec_properties.core.verdicts import Unsupported, Violation, separately
 
 SHOWN = 5
-ENOUGH_TERMINALS = 3  # two episodes of one length are too often chance
+ENOUGH = 3  # what two episodes have in common is too often chance
 
 
 @record_rule("data.columns", Level.MUST)
@@ -46,7 +46,7 @@ def finite(dataset: Dataset) -> int:
         for key, array in dataset.arrays.items():
             with part:
                 if array.dtype.kind == "f":
-                    bad = _in_any_place(~np.isfinite(array))
+                    bad = in_any_place(~np.isfinite(array))
                     _expect_none(bad, f"{key!r} holds NaN or infinity", f"not finite: {key}")
     return max(map(len, dataset.arrays.values()))
 
@@ -62,7 +62,7 @@ def next_observation(dataset: Dataset) -> int:
         raise Unsupported("the file has no next observations")
     within = ~(steps.terminated | steps.truncated)[:-1]
     _expect_none(
-        _resets(steps)[:-1] & within,
+        steps.resets[:-1] & within,
         "a next observation is not the following row's, and no flag ends the episode there",
         "broken chain",
         "If these are time limits that the file does not flag, pass --time-limit N.",
@@ -70,6 +70,31 @@ def next_observation(dataset: Dataset) -> int:
     if not within.any():
         raise Unsupported("every row ends an episode")
     return int(within.sum())
+
+
+@record_rule("data.final-observation", Level.SHOULD)
+def final_observation(dataset: Dataset) -> int:
+    """The last row of an episode has its own next observation, and not the first of the episode
+    that follows. Only terminations prove that, since one long run may be cut into episodes.
+
+    Source: Gymnasium's vector API, whose `step` may return the observation after a reset.
+    """
+    steps = _steps(dataset)
+    if not steps.observations:
+        raise Unsupported("the file has no next observations")
+    ends = steps.last_rows[:-1]
+    chained = ~steps.resets[ends]
+    if len(ends) and chained.all():
+        lengths = steps.lengths[:-1][steps.terminated[ends]]
+        if np.count_nonzero(lengths > 1) < ENOUGH:
+            raise Unsupported("each episode goes on from the last: one long run, or lost resets")
+        _expect_none(
+            _marked(steps, ends),
+            "every episode's last next observation is the first observation of the next episode",
+            "the observation after a reset",
+            "Truncated rows bootstrap from it. If terminals end nothing, pass --terminals goal.",
+        )
+    return len(steps.rewards)
 
 
 @record_rule("data.terminal-runs", Level.SHOULD)
@@ -81,7 +106,7 @@ def terminal_runs(dataset: Dataset) -> int:
     steps = _steps(dataset)
     if dataset.terminals == "goal":
         raise Unsupported("the terminals are said to mark a goal")
-    ends = _resets(steps) | steps.truncated if steps.stated_ends is None else steps.stated_ends
+    ends = steps.resets | steps.truncated if steps.stated_ends is None else steps.stated_ends
     pairs = steps.flagged[:-1] & steps.flagged[1:]
     _expect_none(
         pairs & ~(ends[:-1] & ends[1:]),
@@ -94,22 +119,30 @@ def terminal_runs(dataset: Dataset) -> int:
 
 @record_rule("data.terminal-lengths", Level.SHOULD)
 def terminal_lengths(dataset: Dataset) -> int:
-    """Three or more terminals do not all fall at the greatest length of an episode, which is how a
-    time limit looks when it is stored as a termination.
+    """Terminals do not mark a time limit. That shows as three or more at the greatest length of an
+    episode: all that there are, or in a file with no truncation, twice as many as at any other
+    length. It also shows as a terminal on each of three or more truncated rows.
 
     Source: Pardo et al., arXiv:1712.00378.
     """
     steps = _steps(dataset)
     if dataset.terminals == "termination":
         raise Unsupported("the terminals are said to be terminations")
-    lengths = steps.lengths[steps.terminated[steps.last_rows]]
-    if len(lengths) >= ENOUGH_TERMINALS and (lengths == steps.lengths.max()).all():
-        _expect_none(
-            steps.terminated,
-            f"every terminal falls on step {lengths[0]} of its episode, and none runs longer",
-            "terminals at one length",
-            "Pass --terminals truncation if that is a time limit, or --terminals termination.",
-        )
+    ends = steps.last_rows[steps.terminated[steps.last_rows]]
+    lengths, limit = steps.lengths[steps.terminated[steps.last_rows]], steps.lengths.max()
+    elsewhere = np.bincount(lengths[lengths < limit]).max(initial=0)
+    at_limit, timeouts = _marked(steps, ends[lengths == limit]), steps.truncated.sum()
+    advice = "If that is a time limit, pass --terminals {}; if not, --terminals termination."
+    if at_limit.sum() >= ENOUGH and not elsewhere:
+        what = f"every terminal falls on step {limit} of its episode, and none runs longer"
+        _expect_none(at_limit, what, "terminals at one length", advice.format("truncation"))
+    if at_limit.sum() >= ENOUGH + 2 * elsewhere and not timeouts:
+        what = f"terminals pile up on step {limit} of their episodes, and none runs longer"
+        flags = f"ending --time-limit {limit}"
+        _expect_none(at_limit, what, "terminals at one length", advice.format(flags))
+    if timeouts >= ENOUGH and steps.terminated[steps.truncated].all():
+        what = "every truncated row is a terminal too"
+        _expect_none(steps.truncated, what, "terminals at timeouts", advice.format("ending"))
     return len(steps.terminated)
 
 
@@ -143,35 +176,70 @@ def action_bounds(dataset: Dataset) -> int:
                 precision = actions.dtype if actions.dtype == np.float16 else np.float32
                 actions, low, high = (x.astype(precision, copy=False) for x in (actions, *bounds))
                 what = f"{key!r} leaves its bounds, {low.min():g} to {high.max():g}"
-                outside = _in_any_place((actions < low) | (actions > high))
+                outside = in_any_place((actions < low) | (actions > high))
                 _expect_none(outside, what, f"out of bounds: {key}")
     return len(steps.rewards)
+
+
+@record_rule("data.varies", Level.SHOULD)
+def varies(dataset: Dataset) -> int:
+    """Observations change within some episode, and so do continuous actions.
+
+    Source: a recorder that keeps a reused array, and so stores its last value in every row.
+    """
+    steps = _steps(dataset)
+    within = ~_marked(steps, steps.last_rows)[:-1]
+    if within.sum() < ENOUGH:
+        raise Unsupported("nearly every row ends an episode")
+    continuous = [each for each in steps.actions.values() if each.dtype.kind == "f"]
+    with separately() as part:
+        for name, leaves in (("observations", steps.states), ("actions", continuous)):
+            moves = (in_any_place(each[1:] != each[:-1])[within].any() for each in leaves)
+            if leaves and not any(moves):
+                with part:
+                    what = f"the {name} never change within an episode"
+                    _expect_none(within, what, f"constant: {name}")
+    return len(steps.rewards)
+
+
+@record_rule("data.repeats", Level.SHOULD)
+def repeats(dataset: Dataset) -> int:
+    """No episode is a copy of an earlier one, where observations are floats and no episode's first
+    observation comes up again with other steps after it.
+
+    Source: a recording that was resumed or merged twice, or workers that share a seed.
+    """
+    steps = _steps(dataset)
+    if not any(each.dtype.kind == "f" for each in steps.states):
+        raise Unsupported("its observations are discrete, so episodes may be equal by chance")
+    columns = [*steps.states, *steps.actions.values(), steps.rewards]
+    earliest: dict[bytes, slice] = {}
+    copies, spans = [], zip(steps.last_rows + 1 - steps.lengths, steps.last_rows + 1, strict=True)
+    for rows in (slice(start, stop) for start, stop in spans if stop - start > 1):
+        first = b"".join(each[rows.start].tobytes() for each in steps.states)
+        if (earlier := earliest.setdefault(first, rows)) is not rows:
+            if any(each[earlier].tobytes() != each[rows].tobytes() for each in columns):
+                raise Unsupported("episodes share their starts, so some may be equal by chance")
+            copies.append(rows.start)
+    _expect_none(
+        _marked(steps, np.array(copies, np.intp)),
+        "an episode starts that is a copy of an earlier one",
+        "repeated episodes",
+        "That is as it should be if the starts are few, and nothing else is random.",
+    )
+    return len(steps.rewards)
+
+
+def _marked(steps: Steps, rows: Array) -> Flags:
+    marks = np.zeros(len(steps.rewards), bool)
+    marks[rows] = True
+    return marks
 
 
 def _steps(dataset: Dataset) -> Steps:
     if dataset.steps is None:
         raise Unsupported("hidden by another failure: unequal columns")
     return dataset.steps
-
-
-def _resets(steps: Steps) -> Flags:
-    """Whether each row's next observation shows that the following row does not continue it."""
-    differs = np.zeros(len(steps.rewards), bool)
-    differs[-1] = True
-    for obs, obs_next in steps.observations:
-        # One column may be stored more narrowly than the other. NaN is `data.finite`'s to report.
-        narrow = min(obs.dtype, obs_next.dtype, key=lambda dtype: dtype.itemsize)
-        with np.errstate(all="ignore"):
-            left, right = (
-                obs_next[:-1].astype(narrow, copy=False),
-                obs[1:].astype(narrow, copy=False),
-            )
-        differs[:-1] |= _in_any_place((left < right) | (left > right))
-    return differs
-
-
-def _in_any_place(mask: Array) -> Flags:
-    return np.asarray(mask.any(tuple(range(1, mask.ndim))))
 
 
 def _expect_none(wrong: Flags, what: str, kind: str, advice: str = "") -> None:

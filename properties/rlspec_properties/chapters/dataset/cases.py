@@ -26,6 +26,7 @@ class DatasetFile(Case):
     flags: Literal["bool", "float", "column"] = "bool"
     extras: bool = False  # infos/* and metadata/*
     uneven: tuple[str, int] | None = None  # a column, and how many rows it has too many
+    gaps: bool = False  # any episode may be unflagged, as where rows were filtered out
 
     @property
     def time_limit(self) -> int | None:

@@ -50,7 +50,7 @@ class Loaders(Driver[LoaderAdapter]):
         """Leave no ending that the file, and what the loader is told, would not show."""
         limit, fitted = max(length for length, _ in case.episodes), []
         for place, (length, ending) in enumerate(case.episodes, 1):
-            if ending == "unflagged" and place < len(case.episodes):
+            if ending == "unflagged" and place < len(case.episodes) and not case.gaps:
                 ending = "truncated"
             if not case.timeouts:
                 if ending in ("truncated", "both") and not self.adapter.takes_time_limit:

@@ -18,7 +18,7 @@ from rlspec_properties.chapters.dataset.inputs import (
 from rlspec_properties.chapters.dataset.loaded import Loaded, spelt
 from rlspec_properties.chapters.dataset.model import Step
 from rlspec_properties.core.results import Level
-from rlspec_properties.core.rule import rule
+from rlspec_properties.core.rule import Inputs, rule
 from rlspec_properties.core.verdicts import (
     NotOffered,
     Raised,
@@ -92,6 +92,27 @@ def pairs(subject: Loaders, case: DatasetFile) -> None:
                         f"that of {number}" if number else spelt(loaded.rows["obs_next"][place]),
                         f"pair: {source}, {'at an end' if step.ending else 'within an episode'}",
                     )
+
+
+FILTERED = DatasetFile(((3, "unflagged"), (1, "unflagged"), (3, "terminated")), gaps=True)
+
+
+@rule("dataset.gaps", Level.SHOULD, Inputs(sweep=[FILTERED]))
+def gaps(subject: Loaders, case: DatasetFile) -> None:
+    """A loader that gives truncated rows takes next observations from the file's own column. So a
+    row keeps its own even where the following row does not continue it, and no flag says so.
+
+    Source: this specification. Transitions may be filtered or shuffled before they are saved.
+    """
+    if not case.next_observations or "truncated" in subject.adapter.drops:
+        raise NotOffered("it pairs each row with the following one")
+    loaded = _identified(subject, case)
+    with premise():
+        loaded.expect_known("obs")
+    for step, number in zip(loaded.steps, loaded.numbers("obs_next"), strict=True):
+        if step.ending == "unflagged":
+            what = f"row {step.number} comes with the next observation of another"
+            expect(what, step.number + 1, number, "next_observations is passed over")
 
 
 @rule("dataset.windows", Level.MUST, FILES)

@@ -1,0 +1,46 @@
+"""What a learner makes of the form in which its data is stored."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from rlspec_properties.chapters.td3.cases import Problem
+from rlspec_properties.chapters.td3.diagnosis import expect_weights
+from rlspec_properties.chapters.td3.driver import LearnerDriver
+from rlspec_properties.chapters.td3.protocol import Weights
+from rlspec_properties.core.results import Level
+from rlspec_properties.core.rows import Rows
+from rlspec_properties.core.rule import Inputs, rule
+from rlspec_properties.core.verdicts import Raised, Unsupported, after, premise, separately
+
+COLUMNS = {"observations": ("obs", "obs_next"), "actions": ("act",), "rewards": ("rew",)}
+PLAIN = Problem((2,), 8, 2, 2, horizon=3)
+
+
+@rule("td3.dtypes", Level.SHOULD, Inputs(sweep=[PLAIN, replace(PLAIN, normalize=True)]))
+def dtypes(subject: LearnerDriver, problem: Problem) -> None:
+    """The same numbers give the same weights, whether observations, actions or rewards are stored
+    as float32, float64 or integers, or else they are refused.
+
+    Source: this specification. The usual victim is a return that is cut to a whole number.
+    """
+    spec, compared = problem.spec(subject.device), 0
+
+    def trained(rows: Rows) -> Weights:
+        return subject.record(subject.build(spec), spec, [rows], problem.calls).calls[-1].after
+
+    with separately() as part:
+        for name, keys in COLUMNS.items():
+            rows = problem.batch()
+            rows |= {key: np.round(rows[key]) for key in keys}
+            with premise():
+                wanted = trained(rows)
+            for dtype in ("float64", "int64"):
+                stored = rows | {key: rows[key].astype(dtype) for key in keys}
+                event, kind = f"storing the {name} as {dtype}", f"other weights: {dtype} {name}"
+                with part, after(event, kind), suppress(Raised):
+                    expect_weights(sum(problem.calls), wanted, trained(stored))
+                    compared += 1
+    if not compared:
+        raise Unsupported("it takes float32 alone")
