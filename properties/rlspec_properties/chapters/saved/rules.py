@@ -91,13 +91,13 @@ def resume(subject: SavedDriver, case: Checkpoint) -> None:
     Level.MUST,
     Inputs(
         checkpoints(used=(2, 3, 5, 14), fixed=True),
-        [*told(stories.ONE_EPISODE, used=11), *told(UNDER_WAY, used=2)],
+        [*told(stories.ONE_EPISODE, stories.BETWEEN_EPISODES, used=11), *told(UNDER_WAY, used=2)],
         SHARE / 2,
     ),
 )
 def replaces(subject: SavedDriver, case: Checkpoint) -> None:
-    """A load into a used buffer leaves nothing of it: no row, waiting step, priority or cached
-    episode. A load that is documented to append keeps that buffer's rows, as the older ones.
+    """A load into a used buffer leaves nothing of it: no row, write head, waiting step, priority or
+    cached episode. A load that is documented to append keeps that buffer's rows, as the older ones.
 
     Source: torch's `load_state_dict`; cpprb's `load_transitions`.
     """

@@ -28,6 +28,7 @@ ONE_EPISODE = story(7, Add(4, "terminated"), ALL_END, Save(), Add(5))
 UNDER_WAY = story(9, Add(2, "truncated"), Add(3), AHEAD, SPREAD, LOWERED, Save(), Add(), Add(3))
 WRAPPED = story(6, *episodes(4), Add(4), SPREAD, Save(), Add(2, "truncated"), LOWERED, Add(3))
 FULL = story(5, Add(5, "truncated"), Read(), Save(), Add(2), Add(2, "terminated"))
+BETWEEN_EPISODES = story(7, Add(9, "truncated"), ALL_END, Save(), Add(2))
 AFTER_RESET = story(6, *episodes(5, 3), SPREAD, Reset(), Add(4), Save(), Add(3))
 PIXELS = story(
     6,
