@@ -1,8 +1,7 @@
 """The ways of saving TorchRL's buffers."""
 
-from collections.abc import Collection
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from rlspec_properties.adapters import torchrl
 from rlspec_properties.adapters.saving import Pickling, saving_by
@@ -10,7 +9,7 @@ from rlspec_properties.adapters.torchrl import priority, sequences, vector
 
 
 class Saving(Pickling):
-    ways: ClassVar[Collection[str]] = ("dumps", "pickle", "state_dict")
+    ways = ("dumps", "pickle", "state_dict")
 
     def save(self, way: str, folder: Path) -> Any:
         if way == "dumps":
@@ -28,18 +27,13 @@ class Saving(Pickling):
         return {"write_count": int(getattr(self.buffer, "write_count", 0))}
 
 
-class SavingRecipe(Saving):
-    """The recipe's transform is made of lambdas, which nothing promises to pickle."""
-
-    ways = ("dumps", "state_dict")
-
-
-RECIPE = "CatFrames.make_rb_transform_and_sampler"
-SUBJECTS = {
-    **saving_by(Saving, *(each.SUBJECTS for each in (torchrl, priority, sequences, vector))),
-    **saving_by(SavingRecipe, {RECIPE: sequences.SampledStacks}),
-}
-# It takes no single step, which `vector.step` reports, so there would be nothing to save.
-del SUBJECTS["TensorDictReplayBuffer(ndim=2)"]
-# It has the parts of `CatFrames(as_inverse)`, and files are slow.
-del SUBJECTS["CatFrames(as_inverse, padding=constant)"]
+# Its files are slow, so these go unsaved: each of their parts is saved in another subject.
+REPEATS = (
+    "ReplayBuffer",
+    "TensorDictReplayBuffer(ndim=2)",
+    "SliceSampler(pad_output, cache_values)",
+    "CatFrames.make_rb_transform_and_sampler",
+    "CatFrames(as_inverse, padding=constant)",
+)
+BUFFERS = saving_by(Saving, *(each.SUBJECTS for each in (torchrl, priority, sequences, vector)))
+SUBJECTS = {name: adapter for name, adapter in BUFFERS.items() if name not in REPEATS}

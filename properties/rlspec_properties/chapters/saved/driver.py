@@ -49,7 +49,7 @@ class SavedDriver(Driver[SavingAdapter]):
         super().__init__(adapter, device)
         self.kind = _kinds_of(adapter)[0](adapter, device)
         self.kind.overlooked = self.overlooked
-        self.loaded_over: set[str] = set()  # the ways for which `appends` might explain a failure
+        self.loaded_over = ""  # the way of the latest load into a used buffer
 
     @classmethod
     def lacking(cls, adapter: Any) -> list[str]:
@@ -58,8 +58,8 @@ class SavedDriver(Driver[SavingAdapter]):
         return [*lacking, *(f"{way!r} in ways" for way in unknown)]
 
     def declarations(self, refusal: bool) -> Iterable[tuple[str, Mapping[str, object]]]:
-        for way in () if refusal else sorted(self.loaded_over.difference(self.adapter.appends)):
-            ways = (*self.adapter.appends, way)
+        if not refusal and self.loaded_over not in ("", *self.adapter.appends):
+            ways = (*self.adapter.appends, self.loaded_over)
             yield f"appends = {ways!r}", {"appends": ways}
 
     def fit(self, case: Case) -> Checkpoint:
@@ -122,7 +122,7 @@ class Trial:
     def used_target(self, closed: bool) -> Played[Any]:
         """One with other rows and higher priorities, which has been read."""
         kind, used = self.subject.kind, self.case.used
-        self.subject.loaded_over.add(self.way)
+        self.subject.loaded_over = self.way
         steps: tuple[Step, ...] = self.before
         if not kind.fills_once:
             last = (ALL_END,) if closed else (Add(2), Prioritize((40.0, 0.25, 25.0)))
