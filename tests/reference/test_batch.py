@@ -21,6 +21,13 @@ def test_dtype_reaches_every_leaf():
     assert {leaf.dtype for _, leaf in batch.leaves()} == {torch.float32}
 
 
+def test_device_reaches_every_leaf():
+    batch = Batch(a=np.ones(2), b={"c": torch.ones(2)})
+    copied = batch.to_torch(device="meta")
+    batch.to_torch_(device="meta")
+    assert all(leaf.is_meta for _, leaf in (*batch.leaves(), *copied.leaves()))
+
+
 def test_grad_is_detached_for_numpy_and_kept_for_torch():
     weight = torch.ones(2, requires_grad=True)
     batch = Batch(a=weight * 3)
@@ -76,7 +83,7 @@ def awkward_arrays():
     read_only = np.ones(2)
     read_only.flags.writeable = False
     overlapping = np.lib.stride_tricks.as_strided(np.ones(1), (2,), (0,))
-    reversed_ = [np.ones(2)[::-1], np.ones(1)[::-1]]
+    reversed_ = [np.ones(2)[::-1], np.ones(1)[::-1], np.ones(2, np.int8)[::-1]]
     return [*reversed_, np.ones(2, ">f8"), packed, every_third_half, read_only, overlapping]
 
 

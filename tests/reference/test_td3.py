@@ -298,14 +298,21 @@ def test_a_bound_that_is_not_the_actors_and_a_ready_made_optimiser_are_refused()
 
 @pytest.mark.parametrize(("cls", "value", "margin"), [(TD3BC, 10, 0.1), (CachesReturns, 1, 0.01)])
 def test_reward_1_for_ever_is_worth_10_unless_returns_are_cached(cls, value, margin):
-    adam = partial(torch.optim.Adam, lr=0.01)
+    adam = partial(torch.optim.Adam, lr=0.03)
     algorithm = learner(
-        cls, gamma=0.9, tau=0.2, alpha=0, policy_noise=0, critic_optim=adam, policy_optim=adam
+        cls,
+        gamma=0.9,
+        tau=0.5,
+        alpha=0,
+        update_actor_freq=1,
+        policy_noise=0,
+        critic_optim=adam,
+        policy_optim=adam,
     )
     for weight in (*algorithm.critic_target.parameters(), *algorithm.critic2_target.parameters()):
         weight.zero_()
     data = algorithm.process_buffer(filled(1, row(0, obs_next=np.float32([0]))))
-    for _ in range(1000):
+    for _ in range(250):
         algorithm.update(data, 4)
     for critic in (algorithm.critic, algorithm.critic2):
         assert critic(torch.zeros(1, 1), torch.zeros(1, 1)).item() == pytest.approx(
