@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-from rlspec_properties.chapters.buffer.cases import Add, History, OddRow
+from rlspec_properties.chapters.buffer.cases import Add, Extend, History, OddRow
 from rlspec_properties.chapters.buffer.driver import BufferDriver
 from rlspec_properties.chapters.buffer.playing import HistoryDriver
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter
@@ -34,11 +34,21 @@ DESIGNS: list[tuple[str, object]] = [
 ]
 
 
+def _laps(history: History) -> int:
+    """How many times its largest bulk write goes round the ring, counting a part as one."""
+    sizes = (len(step.ends()) for step in history.steps if isinstance(step, Extend))
+    return min(-(-max(sizes, default=0) // history.capacity), 3)
+
+
 class SequenceDriver(HistoryDriver[Any]):
     history_class: ClassVar[type[History]] = SequenceHistory
     played_class: ClassVar[Any]
     mixed_with: ClassVar[tuple[type, ...]] = ()
     """The other protocols from which its adapters derive."""
+
+    def __init__(self, adapter: type, device: str) -> None:
+        super().__init__(adapter, device)
+        self._laps_seen = {0}
 
     @classmethod
     def drives(cls, adapter: type) -> bool:
@@ -70,6 +80,9 @@ class SequenceDriver(HistoryDriver[Any]):
             raise NotOffered("is given stacks, and an odd row is a single frame")
         if isinstance(case, VectorHistory) and not isinstance(self, EnvsDriver):
             raise Unsupported("it has one environment")
+        if isinstance(case, History) and (laps := _laps(case)) not in self._laps_seen:
+            self._laps_seen.add(laps)  # windows overlap, so each size of a bulk write counts
+            return self.fit_history(case)
         return super().fit(case)
 
     def fit_rows(self, history: History) -> History:
