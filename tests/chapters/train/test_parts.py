@@ -40,6 +40,15 @@ def test_names_survive_normalisation_and_noise_has_none(tmp_path):
     assert (named(journal, noise) == names.NAMELESS).all()
 
 
+@pytest.mark.parametrize(("steps", "ending"), [(20, Ending.OWN_LIMIT), (19, Ending.CUT)])
+def test_a_reset_at_the_real_limit_is_a_time_limit_at_first_sight(tmp_path, steps, ending):
+    episodes, journal = probe(tmp_path, limit=None), Journal(tmp_path)
+    seen = [episodes.reset() for _ in range(4)]  # the fourth episode is a long one
+    seen += [episodes.step([0])[0] for _ in range(steps)]
+    episodes.reset()
+    assert journal.steps(named(journal, seen[-2:-1])).ending.tolist() == [ending]
+
+
 def test_the_journal_tells_what_the_probe_gave(tmp_path):
     episodes, rows = probe(tmp_path), []
     for _ in range(12):

@@ -138,7 +138,7 @@ def test_a_script_of_another_framework_is_stopped_and_named(watch, folder):
 
 def test_wandb_is_disabled_whatever_the_script_asks(watch, folder):
     (folder / "wandb.py").write_text("def init(**options): print(options)")
-    (folder / "script.py").write_text("import wandb, pybullet_envs\nwandb.init(mode='online')")
+    (folder / "script.py").write_text("import wandb, mujoco_py\nwandb.init(mode='online')")
     assert log_of(watch("script.py")) == "{'mode': 'disabled'}\n"
 
 

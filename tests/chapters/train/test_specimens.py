@@ -24,6 +24,7 @@ BROKEN = {
     "td3.py shuffled-successors": [ASTRAY],
     "td3.py late-reward": [("transitions", "takes the reward of another step")],
     "td3.py no-mask": [("termination", "bootstraps after a termination")],
+    "td3.py no-mask gated": [("termination", "bootstraps after a termination")],
     "td3.py inverted-mask": [("termination", "bootstraps only after a termination")],
     "td3.py limit-is-done": [LIMIT],
     "dqn.py own-limit limit-is-done": [LIMIT],

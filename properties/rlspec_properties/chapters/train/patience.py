@@ -32,6 +32,8 @@ def has_seen_enough(record: Record, wants_more: bool, awaited: Sequence[str]) ->
         return True
     if is_spoilt(record):
         return record.optimiser_steps >= 2 * FEWEST
+    if updates >= FOR_A_MOVE and not has_seen_endings(record) and record.shows(*MISTAKES):
+        return True  # there is something to mend already
     if updates < FEWEST or not has_seen_endings(record):
         return False
     explained = record.shows(Sign.TARGET_LEADS, Sign.TARGET_FORGOTTEN, Sign.GRADIENT_WIPED)

@@ -71,6 +71,8 @@ def policy(net, obs):
 def next_value(obs):
     noise = (torch.randn(len(obs), 2) * 0.2).clamp(-0.5, 0.5) * high
     action = policy(target_actor, obs) + noise
+    if has("gated"):  # two values for each row, as done flags have
+        action = action * (1 - 0.1 * torch.randint(2, (len(obs), 1)))
     if has("first-bounds"):
         action = action.clamp(-high[0].item(), high[0].item())
     elif has("min-max-clamp"):

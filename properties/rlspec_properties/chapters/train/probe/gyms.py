@@ -1,5 +1,6 @@
 """The probe as an environment of Gymnasium or of gym, and a `make` that returns it."""
 
+import copyreg
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -126,9 +127,9 @@ def _probe(
     env.observation_space = gym.spaces.Box(-1.0, 1.0, (env.episodes.size,), np.float32)
     env.action_space = actions
     actions.seed(plan.seed)
-    if isinstance(actions.np_random, np.random.Generator):
+    if (kind := type(actions.np_random)).__module__ == "gym.utils.seeding":
         # That of gym 0.22 to 0.25 cannot be copied under a later NumPy, and scripts copy spaces.
-        actions._np_random = np.random.Generator(actions.np_random.bit_generator)
+        copyreg.pickle(kind, lambda generator: (kind, (generator.bit_generator,)))
     well_formed = re.search(r"[\w.-]+-v\d+$", name)
     env.spec = gym.envs.registration.EnvSpec(
         well_formed[0] if well_formed else "Probe-v0",

@@ -23,8 +23,11 @@ from rlspec_properties.chapters.train.process.overlay import Overlay
 
 Hook = Callable[[Any], None]
 
-# Scripts import these only to register environments or to fetch data, so none need be installed.
-OPTIONAL = ("minari", "pybullet_envs", "pybulletgym", "roboschool", "gymnasium_robotics")
+# Scripts import these only for their environments or their data, so none need be installed.
+OPTIONAL = (
+    *("minari", "gymnasium_robotics", "mujoco_py", "Box2D"),
+    *("pybullet_envs", "pybulletgym", "roboschool"),
+)
 OTHER_FRAMEWORKS = ("jax", "tensorflow", "paddle", "mindspore")
 
 

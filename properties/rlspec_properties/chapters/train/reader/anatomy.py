@@ -17,7 +17,7 @@ class Anatomy:
     @classmethod
     def of(cls, value: Node, action_size: int) -> "Anatomy":
         nodes = lineage([value])
-        actions = [n for n in _feeding(nodes) if n.deep and n.shape[-1] == action_size]
+        actions = [n for n in feeding(nodes) if n.deep and n.shape[-1] == action_size]
         # A hidden layer may be as wide as the action, but is not joined to anything.
         joined = {
             p
@@ -38,8 +38,8 @@ def layers(nodes: list[Node]) -> list[Node]:
 
 def heads(nodes: list[Node]) -> list[Node]:
     """The layers that feed no other."""
-    feeding = set(_feeding(nodes))
-    return [node for node in layers(nodes) if node not in feeding]
+    hidden = set(feeding(nodes))
+    return [node for node in layers(nodes) if node not in hidden]
 
 
 def next_value(anatomy: Anatomy, rows: int) -> str | None:
@@ -89,5 +89,5 @@ def _with_bias(layer: Node, nodes: list[Node]) -> Node:
     return next(sums, layer) if layer.op != "linear" else layer
 
 
-def _feeding(nodes: list[Node]) -> list[Node]:
+def feeding(nodes: list[Node]) -> list[Node]:
     return lineage(parent for node in layers(nodes) for parent in node.parents)

@@ -15,6 +15,7 @@ from rlspec_properties.chapters.train.record import Reading, Record, Sighting, S
 
 SAMPLED = 256  # entries of each weight
 FOLLOWED = 96  # layers
+LONG = 80  # updates between two moves
 ROUNDING = 2e-7
 PATIENCE = 10  # moves of its like, after which a layer that has not moved is forgotten
 
@@ -34,7 +35,8 @@ class Rhythm:
 
     def period(self) -> int | None:
         regular = [gap for gap, count in self.gaps.items() if count > 0.8 * self.gaps.total()]
-        return regular[0] if regular else None
+        # One gap may be chance, as where a script counts episodes. A long one has to do.
+        return regular[0] if regular and (self.gaps.total() > 1 or regular[0] > LONG) else None
 
 
 @dataclass

@@ -8,6 +8,7 @@ import torch
 
 from rlspec_properties.chapters.train.probe.journal import SIGHT, Journal, Steps
 from rlspec_properties.chapters.train.probe.names import NAMELESS, Floats, Mask, Names
+from rlspec_properties.chapters.train.reader.anatomy import feeding
 from rlspec_properties.chapters.train.reader.fit import PRECISION
 from rlspec_properties.chapters.train.reader.tape import Meeting, Node, Source, Tape, lineage
 from rlspec_properties.chapters.train.reader.tensors import by_row, numbers
@@ -154,7 +155,7 @@ def _candidates(
     through_numpy = not (target and descends(target))
     if through_numpy:
         behind, own = list(tape.nodes)[-RECENT:], set(lineage([prediction]))
-    hidden = set(lineage(p for node in behind if node.weight is not None for p in node.parents))
+    hidden = set(feeding(behind))
     nodes, columns = [], []
     for node in behind:
         if node in hidden or node in own or rows not in node.shape or not descends(node):

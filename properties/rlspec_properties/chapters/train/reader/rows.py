@@ -192,8 +192,8 @@ class _Row:
             return f"{target:.6g} = {rewards} {self.alone:.6g} + {name} {rest:.6g}"
 
         wanted = explained(expected)
-        if abs(self.value) < self.tolerance and how != "terminated":
-            wanted = f"{self.alone:.6g} + the discounted value of the final observation"
+        if (abs(self.value) < self.tolerance or self._formula.masked) and how != "terminated":
+            wanted = f"{self.alone:.6g} + the discounted value of the next observation"
         return Sighting(self._subject(how), wanted, explained(self.target), self._table.where)
 
     def _subject(self, how: str) -> str:

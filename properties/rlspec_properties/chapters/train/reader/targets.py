@@ -7,6 +7,7 @@ from math import isclose
 import numpy as np
 
 from rlspec_properties.chapters.train.probe.names import Floats, Mask, Names
+from rlspec_properties.chapters.train.reader.anatomy import feeding
 from rlspec_properties.chapters.train.reader.fit import SIGNIFICANT, Fit, fits
 from rlspec_properties.chapters.train.reader.pairing import LONGEST, Table
 from rlspec_properties.chapters.train.reader.tape import Node, lineage
@@ -127,10 +128,12 @@ def _repeat(table: Table, control: Names, weights: Floats) -> int:
 
 def _is_masked(table: Table, stage: Fit, span: int) -> bool:
     rows, ending = len(table.targets), table.live & (table.steps.left <= span)
+    nodes = lineage([table.nodes[stage.column]])
+    hidden = set(feeding(nodes))  # a diffusion policy's coefficients look just like flags
     return not table.candidates[ending, stage.column].all() or any(
-        operand.numel() <= rows and rows in node.shape and len(operand.unique()) <= span + 2
-        for node in lineage([table.nodes[stage.column]])
-        if node.op in MASKS
+        operand.numel() <= rows and rows in node.shape and 1 < len(operand.unique()) <= span + 2
+        for node in nodes
+        if node.op in MASKS and node not in hidden
         for operand in node.operands
         if rows in operand.shape or not operand.is_floating_point()
     )
