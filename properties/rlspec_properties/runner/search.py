@@ -70,6 +70,7 @@ class Search:
                 self._shrink(sign, generous=not polished and sign.sort == "failures")
             if sign.sort != "variants":
                 self._narrate(sign)
+            if sign.sort != "variants" and not self.subject.is_built_in:  # whose adapter is ours
                 self.sightings[sign].hint = self._hint(sign)
             polished.add(sign)
         return self.result()

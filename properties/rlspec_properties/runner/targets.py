@@ -32,6 +32,10 @@ class Subject:
     origin: tuple[str, str]
     module: str  # that the target named
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.origin[0] in LIBRARIES
+
     def drivers(self, device: str) -> list[Driver[Any]]:
         return [kind(self.adapter, device) for kind in drivers_of(self.adapter)]
 
