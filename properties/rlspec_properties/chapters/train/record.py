@@ -139,7 +139,7 @@ class Record:
     error: str = ""  # of rlspec itself
 
     def note(self, sign: Sign, example: Sighting | None = None, times: int = 1) -> None:
-        self.counts[sign] += int(times)
+        self.counts[sign] += times
         if example:
             self.examples.setdefault(sign, example)
 

@@ -48,8 +48,9 @@ def collect(env: Any) -> list[Episode]:
             action = env.action_space.sample()
             steps.append((action, *probe.step(action)))
             ended = any(steps[-1][-2:])
-        actions, later, *rest = map(np.array, zip(*steps, strict=True))
-        episodes.append(Episode(len(episodes), np.vstack([first, later]), actions, *rest))
+        actions, later, rewards, terminations, limits = map(np.array, zip(*steps, strict=True))
+        seen = np.vstack([first, later])
+        episodes.append(Episode(len(episodes), seen, actions, rewards, terminations, limits))
         rows, truncated = rows + len(steps), truncated + steps[-1][-1]
     return episodes
 

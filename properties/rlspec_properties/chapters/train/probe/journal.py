@@ -169,4 +169,6 @@ class Journal:
 
 def newer(names: Names, lengths: dict[int, int]) -> Mask:
     """Which of these were issued after the journals had those lengths."""
-    return names & _PLACE >= np.array([lengths.get(n, 0) for n in (names >> PLACE_BITS).tolist()])
+    known = [lengths.get(probe, 0) for probe in (names >> PLACE_BITS).tolist()]
+    later: Mask = names & _PLACE >= known
+    return later

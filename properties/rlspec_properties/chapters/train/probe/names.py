@@ -35,7 +35,8 @@ def spelt(rows: Floats) -> Names:
     width, shifts = _digits(rows.shape[1])
     levels = np.floor((np.nan_to_num(rows[:, : len(shifts)]) + 1) * 2.0 ** (width - 1))
     code = (levels.clip(0, 2**width - 1).astype(np.int64) << shifts).sum(1) & _ALL
-    return _stir(code.astype(np.uint64), _UNMIX).astype(np.int64) - 1
+    names: Names = _stir(code.astype(np.uint64), _UNMIX).astype(np.int64) - 1
+    return names
 
 
 def reward_on_reaching(name: Code) -> float | Floats:
@@ -64,7 +65,8 @@ def chance(*keys: int) -> int:
 def _stir(code: Code, factor: int) -> Code:
     """A permutation of the codes, undone by the inverse factor."""
     code = code * factor & _ALL
-    return (code ^ code >> BITS // 2) * factor & _ALL
+    stirred: Code = (code ^ code >> BITS // 2) * factor & _ALL
+    return stirred
 
 
 def _digits(size: int) -> tuple[int, Names]:

@@ -48,7 +48,7 @@ class Overlay:
 
     def install(self) -> None:
         _Routed.own_folder = str(self._scratch)
-        builtins.open = io.open = _Routed(io.open, self._route_open, "file")  # type: ignore[assignment]
+        builtins.open = io.open = _Routed(io.open, self._route_open, "file")
         os.open = _Routed(os.open, self._route_descriptor, "path")
         routes: dict[Callable[..., Any], tuple[str, ...]] = {
             self._to_read: ("stat", "listdir", "scandir", "access"),
@@ -174,7 +174,7 @@ class _Routed:
         self._function, self._route, self._key, self._place = function, route, key, place
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given = args[self._place] if len(args) > self._place else kwargs.get(self._key)
+        given: Any = args[self._place] if len(args) > self._place else kwargs.get(self._key)
         by_descriptor = any(key.endswith("dir_fd") and kwargs[key] is not None for key in kwargs)
         is_path = isinstance(given, str | bytes | os.PathLike) and given not in ("", b"")
         own = str(given).rpartition("/")[0] == self.own_folder  # rlspec's files, and so for speed

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlspec_properties.chapters.train.probe.names import Floats, Names
+from rlspec_properties.chapters.train.probe.names import Floats, Mask, Names
 from rlspec_properties.chapters.train.reader.pairing import Table
 from rlspec_properties.chapters.train.reader.tape import JOINS, LAYERS, lineage
 from rlspec_properties.chapters.train.reader.tensors import by_row, numbers
@@ -24,7 +24,7 @@ class Actions:
         self._record = record
         self._rows: dict[int, tuple[list[Floats], Floats, str]] = {}
 
-    def judge(self, table: Table, late: Names, setting: Setting) -> None:
+    def judge(self, table: Table, late: Mask, setting: Setting) -> None:
         candidates = _trained(table, len(setting.low))
         steps, before = table.steps, len(self._rows)
         usable = table.live & (steps.left > 0) & np.isfinite(steps.actions).all(1)
@@ -89,7 +89,7 @@ class Actions:
 def _trained(table: Table, size: int) -> list[Floats]:
     """Whatever could be the action among the other inputs of the prediction."""
     if table.columns is not None:
-        return [table.columns[:, None] * 1.0] if np.ptp(table.columns) else []
+        return [table.columns[:, None].astype(float)] if np.ptp(table.columns) else []
     rows, found = len(table.targets), list[Floats]()
     for node in lineage([table.prediction]):
         for operand in node.operands:

@@ -36,7 +36,7 @@ class Gradients:
         self.trained: dict[int, Tensor] = {}
         self.heads: set[int] = set()  # the last layers of the critics, which no other loss shares
         self._record = record
-        self._accounts = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._accounts = WeakIdKeyDictionary()
         self._steps: Counter[int] = Counter()
         self._leaks: deque[tuple[Pass, int, Sighting]] = deque(maxlen=REMEMBERED)
 

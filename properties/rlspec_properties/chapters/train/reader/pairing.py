@@ -44,7 +44,7 @@ def tables(meeting: Meeting, tape: Tape, journal: Journal) -> Iterator[Table]:
         rows = len(own)
         if rows not in prediction.shape or rows not in values.shape or meeting.slope is None:
             continue
-        slopes = by_row(meeting.slope, rows) if chosen is None else chosen[:, None] * 1.0
+        slopes = by_row(meeting.slope, rows) if chosen is None else chosen[:, None].astype(float)
         if slopes is None or not np.isfinite(values).all():
             continue
         steps = journal.steps(own)

@@ -36,7 +36,7 @@ FRESH = ("_like", "new_zeros", "new_ones", "new_full", "new_empty", "new_tensor"
 
 class Reader(TorchFunctionMode):
     def __init__(self, scratch: Path, plan: Plan) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._scratch, self._plan = scratch, plan
         self._record = Record()
         journal = Journal(scratch)

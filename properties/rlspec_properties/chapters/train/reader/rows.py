@@ -33,7 +33,7 @@ class Rows:
         inside = (steps.left > span) | ((steps.left == span) & (steps.ending == Ending.NONE))
         sound = inside & (table.gaps == span)
         sound &= np.abs(whole - table.targets) < SLACK * table.tolerance
-        record.note(Sign.PAIRED, times=np.count_nonzero(sound & table.live))
+        record.note(Sign.PAIRED, times=int((sound & table.live).sum()))
         for row in np.flatnonzero(table.live & ~sound).tolist():
             if verdict := self._judge_row(_Row(formula, row)):
                 record.note(*verdict)
@@ -81,8 +81,8 @@ class Rows:
             (TIME_LIMITS, Sign.TRUNCATED_LEFT_OUT),
         ):
             ends = np.isin(steps.ending, endings)
-            self._last[sign] += np.count_nonzero(ends & final)
-            self._before[sign] += np.count_nonzero(ends & near)
+            self._last[sign] += int((ends & final).sum())
+            self._before[sign] += int((ends & near).sum())
             absent = not self._last[sign] and self._before[sign] >= LEFT_OUT_AFTER
             self._record.counts[sign] = SEVERAL if absent else 0
 

@@ -106,5 +106,5 @@ def _noise(tail: list[Node], action: Floats) -> Floats | None:
                 if np.abs(np.polyval(line, before) - after)[inside].max() > 1e-4:
                     return None  # squashed afterwards, so it has no one size
                 scales.append(line[0])
-            return noise * np.array(scales)
+            return noise * np.array(scales, np.float64)
     return None

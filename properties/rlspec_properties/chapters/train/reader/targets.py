@@ -131,7 +131,9 @@ def _is_masked(table: Table, stage: Fit, span: int) -> bool:
     nodes = lineage([table.nodes[stage.column]])
     hidden = set(feeding(nodes))  # a diffusion policy's coefficients look just like flags
     return not table.candidates[ending, stage.column].all() or any(
-        operand.numel() <= rows and rows in node.shape and 1 < len(operand.unique()) <= span + 2
+        operand.numel() <= rows
+        and rows in node.shape
+        and 1 < len(set(operand.ravel().tolist())) <= span + 2
         for node in nodes
         if node.op in MASKS and node not in hidden
         for operand in node.operands

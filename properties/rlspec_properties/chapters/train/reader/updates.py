@@ -54,7 +54,7 @@ class Updates:
     def read(self, passed: Passed, this: Pass) -> None:
         self._journal.refresh()
         self._fresh |= not self._record.optimiser_steps  # it may step its weights by hand
-        fitted, failed = set(), set()
+        fitted, failed = set[str](), set[str]()
         for meeting in passed.meetings:
             misses = 0 if meeting.where in self._losses else self._misses[meeting.where]
             worth_it = misses < TRIES or misses % TRIES == 0
@@ -87,7 +87,7 @@ class Updates:
             if formula := read_formula(table):
                 return self._judge(formula, meeting, this)
             options.append(table)
-            self._record.note(Sign.LOOKS_AHEAD, times=np.mean(table.gaps > 0) > 0.5)
+            self._record.note(Sign.LOOKS_AHEAD, times=int(np.mean(table.gaps > 0) > 0.5))
         if options and explain_misfit(options[0], self._record):
             self._begin(options[0])
             return True
