@@ -62,6 +62,8 @@ def test_a_bad_row_is_explained_and_changes_nothing(bad, message):
     [
         (1, 1.9, "would store 1.9 as 1"),
         (np.uint8(1), np.int8(-1), "would store -1 as 255"),
+        (np.int8(1), np.uint8(255), "would store 255 as -1"),
+        (1.0, 2**53 + 3, "would store 9007199254740995 as 9007199254740996"),
         ([1, 1, 1], [2, 0.5, 1.5], "would store 0.5 as 0;"),
         (1, np.nan, "would store nan as"),
         (True, 1 + 0j, "bool cannot hold complex"),
@@ -117,6 +119,10 @@ def test_draws_follow_the_seed_which_is_0_by_default(given, seed):
     made.extend(rows)
     for buffer in (made, ReplayBuffer.from_data(**rows, **given)):
         assert (buffer.sample_indices(9) == np.random.default_rng(seed).integers(4, size=9)).all()
+
+
+def test_one_row_is_enough_data():
+    assert numbers(ReplayBuffer.from_data(**columns(7))) == [7]
 
 
 def test_float32_stays_float32():

@@ -10,6 +10,7 @@ from torch import nn
 
 from rlspec import TD3, TD3BC, Actor, Critic, OfflineAlgorithm, OffPolicyAlgorithm, Transitions
 from rlspec.networks import adam, load_optimizer, polyak_step
+from rlspec.settings import non_negative, whole_number
 from tests.reference.rows import learner, steps
 
 
@@ -21,6 +22,12 @@ def test_an_offline_algorithm_must_supply_three_methods():
 @pytest.mark.parametrize("cls", [OfflineAlgorithm, OffPolicyAlgorithm, TD3, TD3BC])
 def test_settings_go_by_name(cls):
     assert {each.kind.name for each in signature(cls).parameters.values()} == {"KEYWORD_ONLY"}
+
+
+@pytest.mark.parametrize("check", [whole_number, non_negative])
+def test_a_bound_goes_by_name_so_that_it_is_not_taken_for_the_other(check):
+    with pytest.raises(TypeError, match="positional"):
+        check("size", 1, 1)
 
 
 def test_transitions_share_the_rows_and_what_is_prepared_cannot_be_reassigned():

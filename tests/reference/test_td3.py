@@ -131,12 +131,14 @@ def test_the_defaults_are_the_papers(cls):
     defaults |= {"alpha": 2.5, "normalize_obs": True} if cls is TD3BC else {}
     assert {name: getattr(algorithm, name) for name in defaults} == defaults
     assert algorithm.policy_optim.defaults["lr"] == algorithm.critic_optim.defaults["lr"] == 3e-4
+    assert algorithm.get_extra_state()["generator"] == np.random.default_rng(0).bit_generator.state
     assert Actor(1, 1).layers[2].weight.shape == Critic(1, 1).layers[2].weight.shape == (256, 256)
 
 
-def test_a_bound_of_0_is_refused_for_any_policy():
-    with pytest.raises(ValueError, match="max_action must be above 0"):
-        learner(policy=nn.Linear(1, 1), max_action=0)
+@pytest.mark.parametrize(("bound", "message"), [(0, "above 0"), (-1, "finite .*got -1")])
+def test_the_bound_is_positive_for_any_policy(bound, message):
+    with pytest.raises(ValueError, match=f"max_action must be {message}"):
+        learner(policy=nn.Linear(1, 1), max_action=bound)
 
 
 def test_its_randomness_is_its_own():
