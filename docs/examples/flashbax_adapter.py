@@ -29,7 +29,8 @@ class Adapter(BufferAdapter):
 
     @classmethod
     def stored_dtype(cls, key: str, given: np.dtype[Any]) -> np.dtype[Any]:
-        return np.dtype(jax.dtypes.canonicalize_dtype(given))  # 32 bits, unless x64 is on
+        stored: np.dtype[Any] = jax.dtypes.canonicalize_dtype(given)  # 32 bits, unless x64 is on
+        return stored
 
     def __init__(self, spec: BufferSpec) -> None:
         self.capacity, self.key = spec.capacity, jax.random.key(spec.seed)

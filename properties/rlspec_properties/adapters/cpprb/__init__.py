@@ -1,7 +1,7 @@
 """cpprb, whose columns are flat and declared beforehand."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import cpprb
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter, BufferSpec
 from rlspec_properties.chapters.returns.protocol import ReturnsAdapter, ReturnsSpec
 from rlspec_properties.core.arrays import Array
+from rlspec_properties.core.declarations import Seeding
 from rlspec_properties.core.rows import Row, Rows
 
 
@@ -19,7 +20,7 @@ def declared(example: Row) -> dict[str, Any]:
 
 
 class Buffer(BufferAdapter):
-    seeding = "global"
+    seeding: ClassVar[Seeding] = "global"
     typed = True
     extra_columns = True
 

@@ -1,7 +1,5 @@
 """The reference's prioritised buffer."""
 
-from typing import Any
-
 import rlspec
 from rlspec_properties.adapters.ref import Buffer
 from rlspec_properties.chapters.priority.protocol import PriorityAdapter, PrioritySpec
@@ -9,7 +7,7 @@ from rlspec_properties.core.arrays import Array
 
 
 class Prioritized(Buffer, PriorityAdapter):
-    buffer_class: Any = rlspec.PrioritizedReplayBuffer
+    buffer_class = rlspec.PrioritizedReplayBuffer
     epsilon = 1e-8
     load = PriorityAdapter.load  # from_data has no place for the exponents
 

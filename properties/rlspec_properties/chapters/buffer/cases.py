@@ -124,7 +124,7 @@ class History(Case):
     gamma: float = 0.5
     horizon: int = 1
 
-    def simpler(self) -> Iterator["History"]:
+    def simpler(self) -> Iterator[Self]:
         steps, loaded = self.steps, any(isinstance(step, Load) for step in self.steps)
         for size in reversed(fewer(len(steps), 1)):
             for start in range(int(loaded), len(steps), size):

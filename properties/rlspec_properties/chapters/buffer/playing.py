@@ -72,10 +72,10 @@ class HistoryDriver(Driver[S], ABC):
 
     def fit(self, case: Case) -> Case:
         wrapper: Any = case  # any other case of these rules holds a history
-        history = case if isinstance(case, History) else wrapper.history
+        history: History = case if isinstance(case, History) else wrapper.history
         if not (isinstance(history, self.history_class) or self._thinning.keeps(case, history)):
             raise Unsupported("it is much like a case that was tried")
-        if case is history:
+        if isinstance(case, History):
             return self.fit_history(history)
         fitted: Case = replace(wrapper, history=self.fit_history(history))
         return fitted

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -31,7 +31,8 @@ class Prioritize(Step):
 
     def simpler(self) -> Iterator["Prioritize"]:
         for at in range(len(self.values)) if len(self.values) > 1 else ():
-            yield Prioritize(*(each[:at] + each[at + 1 :] for each in (self.values, self.ranks)))
+            values, ranks = self.values, self.ranks
+            yield Prioritize(values[:at] + values[at + 1 :], ranks[:at] + ranks[at + 1 :])
         rounded = tuple(float(f"{value:.1g}") for value in self.values)
         if rounded != self.values:
             yield replace(self, values=rounded)
@@ -68,7 +69,7 @@ class PriorityHistory(History):
     alpha: float = 1.0
     beta: float = 1.0
 
-    def simpler(self) -> Iterator[History]:
+    def simpler(self) -> Iterator[Self]:
         yield from super().simpler()
         yield from self.with_defaults("alpha", "beta")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 from rlspec_properties.chapters.buffer.cases import History
 from rlspec_properties.chapters.vector.cases import VectorHistory
@@ -13,7 +13,7 @@ from rlspec_properties.core.case import fewer
 class SequenceHistory(History):
     window: int = 3
 
-    def simpler(self) -> Iterator[Any]:
+    def simpler(self) -> Iterator[Self]:
         yield from super().simpler()
         yield from (replace(self, window=window) for window in fewer(self.window, 2))
 

@@ -60,7 +60,7 @@ class VectorHistory(History):
     envs: int = 2
     spare: int = 0
 
-    def simpler(self) -> Iterator[History]:
+    def simpler(self) -> Iterator[Self]:
         for envs in fewer(self.envs, 2):
             yield replace(self, envs=envs, spare=min(self.spare, envs - 1))
         yield from self.with_defaults("spare")
