@@ -1,7 +1,8 @@
 """The mutants of the reference, by cosmic-ray's operators."""
 
 import ast
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 from cosmic_ray import plugins
 from cosmic_ray.ast import ast_nodes, get_ast
@@ -26,19 +27,25 @@ class Mutant:
     module: str
     file: str
     source: str
-    lines: range
+    lines: list[int]
     runs_on_import: bool
 
 
-def mutants(package, chosen):
-    """Those of the modules that are named, or of all."""
+def mutants(package):
     for path in sorted(package.rglob("*.py")):
         module = ".".join(path.relative_to(package).with_suffix("").parts)
         module = module.removesuffix(".__init__")
-        if module in chosen or not chosen:
-            yield from of_module(
-                module, str(path.relative_to(package.parent)), path.read_text("utf-8")
-            )
+        file = str(path.relative_to(package.parent))
+        yield from told_apart(list(of_module(module, file, path.read_text("utf-8"))))
+
+
+def told_apart(found):
+    """Number the namesakes, so that the excuse of one can never cover another."""
+    totals, seen = Counter(each.name for each in found), Counter()
+    for each in found:
+        seen[each.name] += 1
+        number = f" ({seen[each.name]} of {totals[each.name]})" if totals[each.name] > 1 else ""
+        yield replace(each, name=each.name + number)
 
 
 def of_module(module, file, source):
@@ -55,9 +62,9 @@ def of_module(module, file, source):
             line = next(new for old, new in pairs if new != old).partition("  # ")[0]
             if node.type == "decorator":
                 line = f"no {node.get_code(include_prefix=False)}"
-            name = f"{module}{scope(node)}: {' '.join(line.split())}"
+            name = f"{module} {scope(node)}: {' '.join(line.split())}"
             statement = node.search_ancestor("simple_stmt") or node
-            lines = range(statement.start_pos[0], node.end_pos[0] + 1)
+            lines = list(range(statement.start_pos[0], node.end_pos[0] + 1))
             yield Mutant(name, module, file, changed, lines, not is_in_a_function(node))
 
 
@@ -97,4 +104,4 @@ def is_new(source, seen):
 def scope(node):
     owner = node.search_ancestor("funcdef", "decorated", "classdef")
     owner = owner.children[-1] if owner and owner.type == "decorated" else owner
-    return f".{owner.name.value}" if owner else ""
+    return owner.name.value if owner else "top"

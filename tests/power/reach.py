@@ -34,9 +34,8 @@ def of_tests():
         config = Path(folder, "config")
         config.write_text(f"[run]\ndata_file = {folder}/data\n")
         options = "--cov=rlspec", "--cov-context=test", "--cov-report=", f"--cov-config={config}"
-        subprocess.run(
-            [sys.executable, "-m", "pytest", "-q", "tests/reference", *options], check=True
-        )
+        tests = "tests/reference", "-k", "not test_importing"  # those run in another process
+        subprocess.run([sys.executable, "-m", "pytest", "-q", *tests, *options], check=True)
         data = CoverageData(f"{folder}/data")
         data.read()
         return _by_line(data)

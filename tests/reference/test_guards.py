@@ -43,6 +43,11 @@ def test_the_largest_values_are_taken(dtype, value):
     assert data[0].prepared.rew_sum == -value
 
 
+def test_unsigned_observations_are_taken():
+    buffer = filled(1, row(0, obs=np.uint8([255]), obs_next=np.uint8([0])))
+    assert learner(normalize_obs=False).process_buffer(buffer)[0].prepared.obs == 255
+
+
 def test_rewards_that_overflow_only_in_their_sum_are_refused():
     buffer = filled(2, row(0, rew=4e4), row(1, rew=4e4))
     with pytest.raises(ValueError, match="key 'rew' reaches 80000"):
