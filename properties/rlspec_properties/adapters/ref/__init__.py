@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -33,7 +33,7 @@ class Converter(NamedConverter):
 
 
 class Buffer(NamedBuffer):
-    buffer_class = rlspec.ReplayBuffer
+    buffer_class: ClassVar[Any] = rlspec.ReplayBuffer
     batch_class = dict
     obs_depths = (0, 1, 2)
     extra_columns = True
