@@ -152,7 +152,7 @@ def copy_isolated(subject: ConverterDriver, case: Conversion) -> None:
     subject.each(case, COPYING, write_to_both)
 
 
-@rule("batch.functions", Level.MUST, SOUND_TREE.and_also(layout_sweep()))
+@rule("batch.functions", Level.MUST, SOUND_TREE.and_also(layout_sweep() + cast_sweep()))
 def functions(subject: ConverterDriver, case: Conversion) -> None:
     """The free functions give what the methods give, for a batch or a dict, convert a single leaf
     by the same rules, and never change their argument. They need not copy.

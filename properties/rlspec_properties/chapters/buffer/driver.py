@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from rlspec_properties.chapters.buffer.cases import Extend, History
+from rlspec_properties.chapters.buffer.cases import Add, Extend, History
 from rlspec_properties.chapters.buffer.playing import HistoryDriver
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter
 from rlspec_properties.chapters.buffer.reading import PlayedBuffer
@@ -27,7 +27,7 @@ class BufferDriver(HistoryDriver[BufferAdapter]):
 
     def play(self, history: History) -> PlayedBuffer:
         """A buffer that has been through `history`, and holds a row."""
-        if history.capacity > 10_000 and not any(isinstance(s, Extend) for s in history.steps):
+        if sum(step.count for step in history.steps if isinstance(step, Add)) > 10_000:
             raise Unsupported("too many rows to add one by one")
         with premise():  # a write that raises is for `buffer.fifo` or `buffer.bulk` to report
             run = self.start(history).play(*history.steps)

@@ -58,7 +58,7 @@ def weight_sweep() -> list[PriorityHistory]:
             [Prioritize((0.002, 0.001, 0.004))],
             [Prioritize((3e6, 1e6, 2e7))],
         ),
-        *after_filling([SPREAD], fills=((2, 2), (3, 3), (4, 9), (70, 67))),
+        *after_filling([SPREAD], fills=((2, 2), (3, 3), (4, 9), (70, 67), (100_000, 40))),
         # Some libraries refuse an exponent of 0, as they may.
         PriorityHistory(4, (Add(3), SPREAD), alpha=0.01),
         PriorityHistory(4, (Add(3), SPREAD), beta=0.01),

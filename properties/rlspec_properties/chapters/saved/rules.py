@@ -43,7 +43,9 @@ LOADED, RESUMED = "the twin differs when loaded", "the twin differs later when l
 @rule(
     "saved.twin",
     Level.MUST,
-    Inputs(ANY, each_way(AT_REST, UNDER_WAY, WRAPPED, stories.PIXELS, stories.PRECISE), SHARE),
+    Inputs(
+        ANY, each_way(AT_REST, UNDER_WAY, WRAPPED, stories.PIXELS, stories.PRECISE), SHARE
+    ).and_also(told(stories.MANY_EPISODES)),
 )
 def twin(subject: SavedDriver, case: Checkpoint) -> None:
     """A loaded twin gives what the original gives: its rows, their order and dtypes, n-step
