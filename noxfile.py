@@ -122,7 +122,7 @@ def planted(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def seeds(session: nox.Session) -> None:
-    """Count false alarms and missed specimens over 20 seeds, and find the smallest bias caught."""
+    """Count false alarms and missed specimens over 30 seeds, and find the smallest bias caught."""
     python(session, "-m", "tests.power.seeds", *session.posargs)
 
 

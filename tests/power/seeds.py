@@ -1,11 +1,14 @@
 """Verdicts over many seeds at default settings.
 
-Arguments pick parts (sound, specimens, bias), libraries for `sound`, and the number of seeds.
+Arguments pick parts (sound, watch, specimens, bias), libraries for `sound`, and the number of seeds.
 """
 
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -16,12 +19,14 @@ from rlspec_properties.runner.planning import Check, plan
 from rlspec_properties.runner.premises import settle
 from rlspec_properties.runner.settings import Settings, jobs_for
 from tests.chapters.buffer.specimens import sampler
+from tests.power import records
 from tests.power.trial import known_of
 from tests.specimen import RULES, specimens
 
 HERE = "tests.power.seeds"
-SEEDS = range(next((int(word) for word in sys.argv[1:] if word.isdigit()), 20))
+SEEDS = range(next((int(word) for word in sys.argv[1:] if word.isdigit()), 30))
 EXCESSES = (0.04, 0.06, 0.08, 0.1, 0.12, 0.15)
+READINGS = ("gamma=0.99", "horizon=3", "tau=0.005", "actor_delay=2", "next_value=min")
 SPECIMENS = {str(specimen): specimen.adapter for specimen in specimens()}
 
 
@@ -36,11 +41,10 @@ def sound():
     names, alarms = [word for word in sys.argv if word in LIBRARIES] or ["ref", "sb3"], 0
     for name in names:
         with Harness(name, Settings(shrink=False), jobs_for(None)) as harness:
-            known, checks = (
-                known_of(name, harness),
-                plan(harness.loaded.bindings, [*RULES.values()]),
-            )
+            known = known_of(name, harness)
+            checks = plan(harness.loaded.bindings, [*RULES.values()])
             for seed, results in over_seeds(harness, checks):
+                print(name, "seed", seed, flush=True)
                 results.sort(key=lambda result: checks.index(Check(result.subject, result.rule)))
                 for result in (apply_known(each, known, "cpu") for each in settle(results)):
                     if result.fails_the_run(strict=True):
@@ -48,6 +52,15 @@ def sound():
                         print(seed, result.subject, result.rule, result.message, flush=True)
     print(f"{alarms} false alarms on {' and '.join(names)} in {len(SEEDS)} seeds", flush=True)
     return not alarms
+
+
+def watched():
+    script = Path("docs/examples/online_td3.py").read_text(encoding="utf-8")
+    script = f"import sys; sys.argv += ['--warm-up', '500']\n{script}"
+    with ThreadPoolExecutor(jobs_for(None)) as pool:
+        verdicts = [*filter(None, pool.map(partial(records.of_script, script, READINGS), SEEDS))]
+    print(f"alarms from watch in {len(SEEDS)} seeds: {verdicts or 'none'}", flush=True)
+    return not verdicts
 
 
 def caught():
@@ -96,6 +109,6 @@ def bias():
 
 
 if __name__ == "__main__":
-    parts = {"sound": sound, "specimens": caught, "bias": bias}
+    parts = {"sound": sound, "watch": watched, "specimens": caught, "bias": bias}
     passed = [parts[name]() for name in [word for word in sys.argv if word in parts] or parts]
     sys.exit(not all(passed))

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -156,7 +157,10 @@ def test_the_script_ends_with_its_reporter(folder, number, code):
     (folder / "script.py").write_text(SPAWNING + WAITING)
     command = [sys.executable, "-m", "rlspec_properties", "watch", "script.py"]
     variables = {**os.environ, "TMPDIR": str(folder.parent / "tmp")}
-    with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL) as reporter:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(
+        command, env=variables, stdout=subprocess.DEVNULL, preexec_fn=heed
+    ) as reporter:
         try:
             (told,) = eventually(lambda: list(folder.parent.glob("tmp/*/tmp/pids")))
             pids = told.read_text().strip("[]").split(", ")

@@ -26,6 +26,7 @@ from rlspec_properties.core.verdicts import (
     NotOffered,
     Unsupported,
     after,
+    premise,
     unless_broken,
 )
 
@@ -195,6 +196,8 @@ def reset(subject: PriorityDriver, history: History) -> None:
     if Reset() not in history.steps:
         raise Unsupported("there is no reset")
     since = history.steps[history.steps.index(Reset()) + 1 :]
+    with premise():
+        new_row(subject, replace(history, steps=since))
     expect_after(subject.play(history), since, "a reset", "priorities outlive a reset")
 
 

@@ -43,9 +43,7 @@ LOADED, RESUMED = "the twin differs when loaded", "the twin differs later when l
 @rule(
     "saved.twin",
     Level.MUST,
-    Inputs(
-        ANY, each_way(AT_REST, UNDER_WAY, WRAPPED, stories.PIXELS, stories.PRECISE), SHARE
-    ).and_also(told(stories.MANY_EPISODES)),
+    Inputs(ANY, each_way(AT_REST, UNDER_WAY, WRAPPED, stories.PIXELS, stories.PRECISE), SHARE),
 )
 def twin(subject: SavedDriver, case: Checkpoint) -> None:
     """A loaded twin gives what the original gives: its rows, their order and dtypes, n-step
@@ -70,7 +68,7 @@ def twin(subject: SavedDriver, case: Checkpoint) -> None:
             stories.ONE_EPISODE, UNDER_WAY, WRAPPED, AT_REST, stories.FULL, stories.AFTER_RESET
         ),
         SHARE,
-    ),
+    ).and_also(told(stories.MANY_EPISODES)),
 )
 def resume(subject: SavedDriver, case: Checkpoint) -> None:
     """The twin goes on as the original does. After the same further writes and updates, it has

@@ -39,7 +39,7 @@ PIXELS = story(
 PRECISE = story(
     5, Add(4), schema=replace(WIDE, obs_dtype="float64", act_dtype="int64", act_shape=())
 )
-MANY_EPISODES = story(30, *episodes(*[2] * 12))  # as text, 10 sorts before 2
+MANY_EPISODES = story(24, *episodes(*[2] * 12), Save(), Add(12, "terminated"))
 EMPTY = story(5, Save(), Add(4, "terminated"), Add(3))
 EMPTIED = story(5, Add(4, "terminated"), Reset(), Save(), Add(4, "terminated"))
 
