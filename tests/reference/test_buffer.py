@@ -232,9 +232,9 @@ def test_integer_actions_do_not_widen():
 
 
 def test_ending_episodes_truncates_an_open_one_alone():
-    buffer = filled(2, 0, 1, row(2, terminated=True))
+    buffer = filled(3, 0, 1, row(2, terminated=True))
     buffer.end_episodes()
     buffer.add(row(3))
     buffer.end_episodes()
-    assert buffer[:].truncated.tolist() == [False, True]
-    assert buffer[:].terminated.tolist() == [True, False]
+    assert buffer[:].truncated.tolist() == [False, False, True]
+    assert buffer[:].terminated.tolist() == [False, True, False]

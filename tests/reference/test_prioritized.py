@@ -132,7 +132,8 @@ def test_a_tree_of_any_depth_draws_by_mass_and_never_drifts(size):
 def test_a_large_buffer_draws_as_it_did_when_a_run_was_saved(size, draws):
     buffer = PrioritizedReplayBuffer(size, 1, 1)
     buffer.extend(columns(0)[[0] * size])
-    assert buffer.sample_indices(4).tolist() == draws
+    batch, indices = buffer.sample(4)
+    assert (indices.tolist(), batch.weight.tolist()) == (draws, [1] * 4)
 
 
 @pytest.mark.parametrize("number", [0, np.nextafter(1, 0)])
