@@ -37,10 +37,11 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The reference, with all its branches; then the suite and the manual, with 90% of theirs."""
-    python(session, "-m", "pytest", "-q", "tests/reference", "--cov=rlspec", "--cov-fail-under=100")
+    pytest = "-m", "pytest", "-q", "-rs", "-n", "2", "--dist", "worksteal"
+    python(session, *pytest, "tests/reference", "--cov=rlspec", "--cov-fail-under=100")
     others = "--ignore=tests/reference", "--ignore=docs/findings"
     coverage = "--cov=rlspec_properties", "--cov-fail-under=90"
-    python(session, "-m", "pytest", "-q", "-rs", "-n", "2", *others, *coverage)
+    python(session, *pytest, *others, *coverage)
 
 
 @nox.session
@@ -110,13 +111,13 @@ def example(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def mutation(session: nox.Session) -> None:
-    """Run the rules alone on mutants of the reference."""
+    """Run the rules, and then the unit tests, on mutants of the reference."""
     python(session, "-m", "tests.power.mutation", *session.posargs)
 
 
 @nox.session(default=False)
 def planted(session: nox.Session) -> None:
-    """Run the rules on copies of the libraries, each with one subtle fault."""
+    """Run the rules on code and data with one fault each: `-- first`, `second` or `earlier`."""
     python(session, "-m", "tests.power.planted", *session.posargs)
 
 
@@ -128,7 +129,7 @@ def seeds(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Measure speed: `-- reference`, `buffers`, `datasets` or `watch`, and then its own parts."""
-    names = session.posargs[:1] or ["reference", "buffers", "datasets", "watch"]
+    """Measure speed: `-- check`, `watch`, `reference`, `buffers` or `datasets`, then its parts."""
+    names = session.posargs[:1] or ["check", "reference", "buffers", "datasets", "watch"]
     for name in names:
         python(session, "-m", f"tests.benchmarks.{name}", *session.posargs[1:], OMP_NUM_THREADS="1")

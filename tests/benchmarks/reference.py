@@ -1,10 +1,9 @@
 """The reference against its peers, as ratios of times taken in turns, on one thread.
 
-Arguments pick parts: sample, add, convert, update, scale, check.
+Arguments pick parts: sample, add, convert, update, scale.
 """
 
 import logging
-import subprocess
 import sys
 import tracemalloc
 from dataclasses import replace
@@ -177,20 +176,9 @@ def scale():
     race("one TD3+BC update", updates, 10)
 
 
-def check():
-    def python(*arguments):
-        return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-
-    contenders = {
-        "import torch": python("-c", "import torch"),
-        "rlspec check ref": python("-m", "rlspec_properties", "check", "ref"),
-    }
-    race("whole commands", contenders, 1, rounds=3)
-
-
 if __name__ == "__main__":
     torch.set_num_threads(1)
     logging.disable()
-    parts = {part.__name__: part for part in (sample, add, convert, update, scale, check)}
+    parts = {part.__name__: part for part in (sample, add, convert, update, scale)}
     for name in sys.argv[1:] or parts:
         parts[name]()

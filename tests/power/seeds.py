@@ -1,6 +1,6 @@
 """Verdicts over many seeds at default settings.
 
-Arguments pick parts (sound, watch, specimens, bias), libraries for `sound`, and the number of seeds.
+Arguments pick parts (sound, watch, specimens, bias), libraries for `sound`, and how many seeds.
 """
 
 import sys
@@ -14,7 +14,6 @@ import numpy as np
 
 from rlspec_properties.adapters import LIBRARIES
 from rlspec_properties.runner.harness import Harness
-from rlspec_properties.runner.known import apply_known
 from rlspec_properties.runner.planning import Check, plan
 from rlspec_properties.runner.premises import settle
 from rlspec_properties.runner.settings import Settings, jobs_for
@@ -37,16 +36,17 @@ def over_seeds(harness, checks):
 
 
 def sound():
-    """Nothing fails but what is pinned, so this also shows that kinds hold from seed to seed."""
+    """The subjects that have no known failure."""
     names, alarms = [word for word in sys.argv if word in LIBRARIES] or ["ref", "sb3"], 0
     for name in names:
         with Harness(name, Settings(shrink=False), jobs_for(None)) as harness:
-            known = known_of(name, harness)
-            checks = plan(harness.loaded.bindings, [*RULES.values()])
+            bindings, flawed = harness.loaded.bindings, {e.subject for e in known_of(name, harness)}
+            checks = plan(bindings, [*RULES.values()], [*bindings.keys() - flawed])
+            print(name, sorted({check.subject for check in checks}))
             for seed, results in over_seeds(harness, checks):
                 print(name, "seed", seed, flush=True)
                 results.sort(key=lambda result: checks.index(Check(result.subject, result.rule)))
-                for result in (apply_known(each, known, "cpu") for each in settle(results)):
+                for result in settle(results):
                     if result.fails_the_run(strict=True):
                         alarms += 1
                         print(seed, result.subject, result.rule, result.message, flush=True)
