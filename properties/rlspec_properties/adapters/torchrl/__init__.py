@@ -71,7 +71,15 @@ def as_steps(rows: Rows) -> Any:
         "action": rows["act"],
         "next": {**following, "observation": rows["obs_next"]},
     }
-    return TensorDict(entries, np.shape(rows["terminated"]))
+    return as_tensors(entries, np.shape(rows["terminated"]))
+
+
+def as_tensors(entry: Any, batch_size: tuple[int, ...]) -> Any:
+    """Tensors that share the arrays' memory, as TensorDict itself would make, but more slowly."""
+    if isinstance(entry, Mapping):
+        return TensorDict({k: as_tensors(v, batch_size) for k, v in entry.items()}, batch_size)
+    array = np.asarray(entry)
+    return torch.from_numpy(array) if array.dtype.kind in "biuf" else entry
 
 
 def as_rows(steps: Any) -> Rows:
