@@ -186,7 +186,7 @@ def absolute(subject: PriorityDriver, history: History) -> None:
         )
     ),
 )
-def reset(subject: PriorityDriver, history: History) -> None:
+def reset(subject: PriorityDriver, history: PriorityHistory) -> None:
     """A reset clears the priorities: no old slot is drawn, and neither the old least mass nor the
     old largest priority shows in the rows that follow.
 
