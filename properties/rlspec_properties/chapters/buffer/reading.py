@@ -89,9 +89,17 @@ class PlayedBuffer(Played[BufferAdapter]):
             try:
                 self.read(operation, 1) if operation == "sample" else self.read(operation)
             except Violation as violation:
-                self.driver.overlooked.append(violation)
+                self.driver.overlooked.append(self._cause_of(violation))
             except (AdapterError, Unsupported):
                 continue
+
+    def _cause_of(self, failed_read: Violation) -> Violation:
+        """A buffer that has lost its rows may well refuse to be read."""
+        try:
+            self.expect_length()
+        except Violation as wrong_length:
+            return wrong_length
+        return failed_read
 
     def ids(self, source: str, rows: Rows) -> Array:
         return self.identify(source, rows["act"], self.ring.live())

@@ -7,6 +7,7 @@ import numpy as np
 from rlspec_properties.chapters.buffer.cases import Add, History
 from rlspec_properties.chapters.buffer.model import Stop
 from rlspec_properties.chapters.buffer.strategies import (
+    RETURN_SCHEMAS,
     extend_sweep,
     fill_sweep,
     histories,
@@ -35,7 +36,10 @@ def expect_windows(subject: ReturnsDriver, history: History, *stops: Stop) -> No
         subject.play(history).expect_targets(lambda window: window.stop in stops)
 
 
-@rule("returns.n-step", Level.MUST, WINDOWS)
+EACH_DTYPE = [History(8, (Add(7),), schema, horizon=3) for schema in RETURN_SCHEMAS]
+
+
+@rule("returns.n-step", Level.MUST, WINDOWS.and_also(EACH_DTYPE))
 def n_step(subject: ReturnsDriver, history: History) -> None:
     """The target of a row is Σ γ^i·r_i + γ^k·V. The sum runs over k steps from that row on, and V
     is the value of the last one's next observation. Far from any ending, k is the horizon n.
