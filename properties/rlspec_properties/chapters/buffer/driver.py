@@ -1,9 +1,9 @@
 """Driving a replay buffer."""
 
-from dataclasses import replace
 from typing import ClassVar
 
 from rlspec_properties.chapters.buffer.cases import Add, Extend, History
+from rlspec_properties.chapters.buffer.fitting import as_plain_rows
 from rlspec_properties.chapters.buffer.playing import HistoryDriver
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter
 from rlspec_properties.chapters.buffer.reading import PlayedBuffer
@@ -16,11 +16,7 @@ class BufferDriver(HistoryDriver[BufferAdapter]):
     protocol: ClassVar[type] = BufferAdapter
 
     def fit_rows(self, history: History) -> History:
-        wanted = history.schema.obs_depth
-        depth = min(self.adapter.obs_depths, key=lambda offered: abs(offered - wanted))
-        schema = replace(history.schema, obs_depth=depth)
-        plain = replace(history, schema=schema, gamma=History.gamma, horizon=History.horizon)
-        return super().fit_rows(plain)
+        return super().fit_rows(as_plain_rows(history, self.adapter.obs_depths))
 
     def start(self, history: History) -> PlayedBuffer:
         return PlayedBuffer(self, history)

@@ -35,6 +35,13 @@ def within_limits(history: History, declared: type[WritingAdapter]) -> History:
     return replace(history, capacity=capacity, steps=steps, schema=schema)
 
 
+def as_plain_rows(history: History, depths: Collection[int]) -> History:
+    """For a buffer that sums no rewards: the nearest nesting that it takes, and no γ or horizon."""
+    depth = min(depths, key=lambda offered: abs(offered - history.schema.obs_depth))
+    schema = replace(history.schema, obs_depth=depth)
+    return replace(history, schema=schema, gamma=History.gamma, horizon=History.horizon)
+
+
 def with_operations(
     history: History, offers: Callable[[str], bool], refused: Collection[str]
 ) -> History:

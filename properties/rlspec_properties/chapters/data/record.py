@@ -25,14 +25,14 @@ class Steps:
     actions: Mapping[str, Array]
     rewards: Array
 
-    @property
+    @cached_property
     def last_rows(self) -> NDArray[np.intp]:
         """The last row of each episode."""
         ends = self.terminated | self.truncated
         ends[-1] = True
         return np.flatnonzero(ends)
 
-    @property
+    @cached_property
     def lengths(self) -> NDArray[np.intp]:
         return np.diff(self.last_rows, prepend=-1)
 

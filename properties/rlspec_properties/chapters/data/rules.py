@@ -128,8 +128,8 @@ def terminal_lengths(dataset: Dataset) -> int:
     steps = _steps(dataset)
     if dataset.terminals == "termination":
         raise Unsupported("the terminals are said to be terminations")
-    ends = steps.last_rows[steps.terminated[steps.last_rows]]
-    lengths, limit = steps.lengths[steps.terminated[steps.last_rows]], steps.lengths.max()
+    terminal = steps.terminated[steps.last_rows]
+    ends, lengths, limit = steps.last_rows[terminal], steps.lengths[terminal], steps.lengths.max()
     elsewhere = np.bincount(lengths[lengths < limit]).max(initial=0)
     at_limit, timeouts = _marked(steps, ends[lengths == limit]), steps.truncated.sum()
     advice = "If that is a time limit, pass --terminals {}; if not, --terminals termination."

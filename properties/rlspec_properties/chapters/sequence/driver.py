@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from rlspec_properties.chapters.buffer.cases import Add, Extend, History, OddRow
 from rlspec_properties.chapters.buffer.driver import BufferDriver
+from rlspec_properties.chapters.buffer.fitting import as_plain_rows
 from rlspec_properties.chapters.buffer.playing import HistoryDriver
 from rlspec_properties.chapters.buffer.protocol import BufferAdapter
 from rlspec_properties.chapters.sequence import slicing, stacking
@@ -86,11 +87,7 @@ class SequenceDriver(HistoryDriver[Any]):
         return super().fit(case)
 
     def fit_rows(self, history: History) -> History:
-        wanted = history.schema.obs_depth
-        depth = min(self.adapter.obs_depths, key=lambda offered: abs(offered - wanted))
-        schema = replace(history.schema, obs_depth=depth)
-        plain = replace(history, schema=schema, gamma=History.gamma, horizon=History.horizon)
-        return super().fit_rows(plain)
+        return super().fit_rows(as_plain_rows(history, self.adapter.obs_depths))
 
     def fit_history(self, history: History) -> History:
         fitted: Any = super().fit_history(history)
