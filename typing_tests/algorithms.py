@@ -6,7 +6,7 @@ from typing import Any, assert_type
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlspec import (
     TD3,
@@ -22,6 +22,7 @@ from rlspec import (
     ReplayBuffer,
     TD3Stats,
     Transitions,
+    target_copy,
 )
 
 
@@ -34,7 +35,7 @@ class Regression(OffPolicyAlgorithm[float]):
 
 
 class OfflineRegression(OfflineAlgorithmFromOffPolicyAlgorithm[float], Regression):
-    pass
+    not_saved = ("writer", "env")
 
 
 def correct_use(buffer: ReplayBuffer) -> None:
@@ -47,6 +48,9 @@ def correct_use(buffer: ReplayBuffer) -> None:
     assert_type(stats.critic1_loss, float)
     assert_type(stats.actor_loss, float | None)
     assert_type(algorithm.act(np.zeros(3)), NDArray[Any])
+
+    assert_type(target_copy(nn.ModuleList([Critic(3, 1)])), nn.ModuleList)
+    assert_type(target_copy(Critic(3, 1)), Critic)
 
     own = OfflineRegression(gamma=0.9, n_step_return_horizon=1, seed=0)
     assert_type(own.process_buffer(buffer), ProcessedBuffer)

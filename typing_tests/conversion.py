@@ -28,6 +28,7 @@ def correct_use() -> None:
     takes_tensors(tensors)
     assert_type(Batch.to_torch(mixed), Batch[Tensor])
     assert_type(tensors.leaf("c", "d"), Tensor)
+    assert_type(tensors.a, Tensor)
     assert_type(tensors[np.arange(2)], Batch[Tensor])
     assert_type(tensors.to_numpy(), Batch[Array])
     assert_type(Batch(tensors), Batch[Leaf])
@@ -44,15 +45,17 @@ def correct_use() -> None:
     buffer = ReplayBuffer(8, seed=0)
     buffer.add(mixed)
     assert_type(buffer.sample(None), tuple[Batch[Array], NDArray[np.int64]])
+    assert_type(buffer.sample(32)[0].to_torch().obs.shape, torch.Size)
 
 
 def misuse(mixed: Batch[Leaf], buffer: ReplayBuffer) -> None:
-    mixed.to_troch()  # type: ignore[attr-defined]
+    mixed.to_troch()  # type: ignore[operator]
     mixed.to_torch().to_numpy_()  # type: ignore[misc]
     mixed.to_numpy().to_torch_()  # type: ignore[misc]
     _: BatchProtocol = mixed.to_torch()  # type: ignore[assignment]
     mixed.to_torch().update(a=np.ones(1))  # type: ignore[misc]
     mixed.to_torch_().to_numpy()  # type: ignore[attr-defined, func-returns-value]
+    mixed.to_torch().a = np.ones(1)  # type: ignore[attr-defined]
     mixed.to_torch(np.float32)  # type: ignore[arg-type]
     takes_tensors(mixed)  # type: ignore[arg-type]
     takes_tensors(buffer.sample(4)[0])  # type: ignore[arg-type]

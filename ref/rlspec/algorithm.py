@@ -1,174 +1,202 @@
-"""Off-policy and offline algorithms, and the way from the first to the second."""
+"""The update that all algorithms share, and the preprocessing of an off-policy one."""
 
-import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import asdict, is_dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVar
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from rlspec.batch import Batch
 from rlspec.buffer import Indices, ReplayBuffer
-from rlspec.columns import Columns, as_arrays
+from rlspec.columns import as_arrays
 from rlspec.leaves import Array
 from rlspec.prioritized import PrioritizedReplayBuffer
+from rlspec.processed import ProcessedBuffer
 from rlspec.returns import n_step_windows
-from rlspec.saving import Resumable
+from rlspec.saving.resumable import Resumable
 from rlspec.settings import non_negative, whole_number
-from rlspec.transitions import Importance, Transitions, require_in_range
+from rlspec.transitions import Importance, Transitions, magnitude, require_in_range
 
 Stats = TypeVar("Stats")
 
+# The columns from which a target is computed, and what to do instead of changing one.
+_TARGET_COLUMNS = {
+    "obs": "override _observe",
+    "obs_next": "override _observe",
+    "rew": "override _reward",
+    "terminated": "change it in the buffer",
+    "truncated": "change it in the buffer",
+}
 
-class Algorithm(Resumable, ABC, Generic[Stats]):
-    """Samples, preprocesses and learns, on the device and in the dtype of its parameters."""
 
-    uses_priorities: ClassVar[bool] = False  # whether it heeds `Transitions.importance`
+class Algorithm(Resumable, Generic[Stats]):
+    """Samples, preprocesses and learns, on the device and in the dtype of its first parameter.
+
+    `Stats` is the type of what an update returns.
+    """
+
+    uses_priorities: ClassVar[bool] = False
+    """Whether it uses `Transitions.importance`. If not, it refuses a prioritised buffer."""
 
     def update(self, buffer: ReplayBuffer, sample_size: int | None) -> Stats:
-        """Learn from one sample, which the algorithm's own generator draws."""
+        """Learn from one sample, which the algorithm's own generator draws.
+
+        Args:
+            buffer: The rows to learn from.
+            sample_size: How many to draw. 0 takes all, oldest first, and `None` all, shuffled.
+        """
         if isinstance(buffer, PrioritizedReplayBuffer) and not self.uses_priorities:
             raise TypeError(f"{type(self).__name__} would ignore a prioritised buffer's weights")
-        before, weight = dict(vars(self)), next(self.parameters())
+        self._note_update()
         batch, indices = buffer.sample(sample_size, self._generator)
         rows = self._preprocessed(batch, buffer, indices)
-        transitions = Transitions.from_batch(rows, weight.dtype, weight.device)
-        if isinstance(buffer, PrioritizedReplayBuffer):
-            weights = transitions.extra.leaf("weight")
-            importance = Importance(weights, lambda errors: buffer.update_weight(indices, errors))
-            transitions = replace(transitions, importance=importance)
-        stats = self._update_with_batch(transitions)
-        self._note_counters(before)
-        return stats
+        self._require_learnable(rows)
 
-    def _preprocessed(self, batch: Batch[Array], buffer: ReplayBuffer, at: Indices) -> Batch[Array]:
-        if len(buffer) == 0:
-            raise ValueError("cannot learn from an empty buffer")
-        rew, rows = batch.leaf("rew").tobytes(), self._preprocess_batch(batch, buffer, at)
-        if "rew" in rows and rows.leaf("rew").tobytes() != rew:
-            warnings.warn("no update reads a changed 'rew': override _reward instead", None, 3)
-        return rows
+        parameter = next(self.parameters())
+        transitions = Transitions.from_batch(rows, parameter.dtype, parameter.device)
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            importance = Importance(
+                weight=transitions.extra.leaf("weight"),
+                set_priorities=partial(buffer.update_weight, indices),
+            )
+            transitions = replace(transitions, importance=importance)
+        return self._update_with_batch(transitions)
+
+    def _preprocessed(
+        self, batch: Batch[Array], buffer: ReplayBuffer, indices: Indices
+    ) -> Batch[Array]:
+        """Call `_preprocess_batch`, with the checks that go before and after it."""
+        require_rows(buffer)
+        return self._preprocess_batch(batch, buffer, indices)
+
+    def _require_learnable(self, rows: Batch[Array]) -> None:
+        """Refuse preprocessed rows that would train the networks wrongly."""
+        require_in_range(rows, next(self.parameters()).dtype)
 
     @abstractmethod
     def _preprocess_batch(
         self, batch: Batch[Array], buffer: ReplayBuffer, indices: Indices
     ) -> Batch[Array]:
-        """Add what `Transitions` needs. This may depend on the data, and never on a network."""
+        """Add what `Transitions` needs. This may depend on the data, and never on a network.
+
+        Args:
+            batch: The sampled rows.
+            buffer: The buffer that they came from.
+            indices: Their indices in it.
+        """
 
     @abstractmethod
     def _update_with_batch(self, batch: Transitions) -> Stats:
-        """Step the networks."""
+        """Step the networks on one sample."""
 
 
 class OffPolicyAlgorithm(Algorithm[Stats]):
-    """Learns from a buffer that may still grow, and so preprocesses at every update."""
+    """Learns from a buffer that may still grow, and so preprocesses at every update.
+
+    Args:
+        gamma: The discount factor γ, from 0 to 1.
+        n_step_return_horizon: The most rewards that a target sums before it bootstraps.
+        seed: The seed of `self._generator`, which draws the rows.
+    """
 
     def __init__(self, *, gamma: float, n_step_return_horizon: int, seed: int) -> None:
         super().__init__(seed=seed)
         self.gamma = non_negative("gamma", gamma, maximum=1)
-        horizon = whole_number("n_step_return_horizon", n_step_return_horizon, minimum=1)
-        self.n_step_return_horizon = horizon
+        self.n_step_return_horizon = whole_number(
+            "n_step_return_horizon", n_step_return_horizon, minimum=1
+        )
 
     def _preprocess_batch(
         self, batch: Batch[Array], buffer: ReplayBuffer, indices: Indices
     ) -> Batch[Array]:
+        """Add the parts of each row's target, under the key `prepared`."""
         if "prepared" in batch and not isinstance(buffer, ProcessedBuffer):
             raise ValueError("key 'prepared' is reserved for what preprocessing adds: rename it")
-        horizon = self.n_step_return_horizon
-        windows = n_step_windows(buffer, indices, self.gamma, horizon, self._reward)
-        prepared = {
-            "rew_sum": windows.rew_sum,
-            "discount": windows.discount,
-            "obs_bootstrap": self._observe(buffer.get(windows.last, "obs_next")),
-            "obs": self._observe(batch.leaf("obs")),
-        }
+        prepared = self._prepare(batch.leaf("obs"), buffer, indices)
         return as_arrays(Batch(batch, prepared=prepared))
 
     def _observe(self, obs: Array) -> Array:
-        """Return observations as the networks see them."""
+        """Return observations as the networks see them, each on its own, without changing `obs`."""
         return obs
 
     def _reward(self, rew: Array) -> Array:
-        """Return the rewards of single steps as the critics learn them."""
+        """Return the rewards to learn from, given all of the buffer's, oldest first."""
         return rew
 
     def _preprocessing(self) -> dict[str, object]:
-        """Return everything besides the data on which `_preprocess_batch` depends."""
+        """Return the settings on which preprocessing depends, by name."""
         return {"gamma": self.gamma, "n_step_return_horizon": self.n_step_return_horizon}
 
+    def _prepare(self, raw_obs: Array, buffer: ReplayBuffer, indices: Indices) -> dict[str, Array]:
+        """Compute what an update takes from the data, for rows whose observations are `raw_obs`."""
+        # The hook takes a pass over the whole buffer, which is spared if it would change nothing.
+        reward = self._reward if self._overriders("_reward") else None
+        windows = n_step_windows(buffer, indices, self.gamma, self.n_step_return_horizon, reward)
+        obs_bootstrap = self._observe(buffer.get(windows.last, "obs_next"))
+        first_raw_obs = raw_obs[:1].copy()
+        obs = self._observe(raw_obs)
+        if self._overriders("_observe") and np.isfinite(obs[:1]).all():  # NaN is refused later
+            if not np.array_equal(raw_obs[:1], first_raw_obs):
+                raise ValueError("_observe changed its argument: let it return a new array")
+            self._require_observed_alone(first_raw_obs, obs[:1])
+        return {
+            "rew_sum": windows.rew_sum,
+            "discount": windows.discount,
+            "obs_bootstrap": obs_bootstrap,
+            "obs": obs,
+        }
 
-class OfflineAlgorithm(Algorithm[Stats]):
-    """Learns from data that no longer changes."""
+    def _require_observed_alone(self, raw_obs: Array, in_batch: Array) -> None:
+        """Refuse a hook through which training, bootstrapping and acting would see differently."""
+        with np.errstate(all="ignore"):
+            alone = self._observe(raw_obs)
+        if not nearly_equal(alone, in_batch):
+            raise ValueError(
+                "_observe gives another result for an observation alone than in a batch: "
+                "let it apply statistics that are kept on the algorithm, and not change them"
+            )
 
-    @abstractmethod
-    def process_buffer(self, buffer: ReplayBuffer) -> ReplayBuffer:
-        """Return the buffer to update from."""
-
-
-class OfflineAlgorithmFromOffPolicyAlgorithm(OfflineAlgorithm[Stats], OffPolicyAlgorithm[Stats]):
-    """Makes an off-policy algorithm offline, by moving its preprocessing ahead of all updates.
-
-    List it first among the bases. It has no constructor, so `nn.Module` is initialised once.
-    """
-
-    def process_buffer(self, buffer: ReplayBuffer) -> "ProcessedBuffer":
-        """Return a new, read-only buffer: all rows, after one call of `_preprocess_batch`."""
-        if isinstance(buffer, PrioritizedReplayBuffer):
-            raise TypeError("processing would drop the priorities: put buffer[:] in a ReplayBuffer")
-        batch, indices = buffer.sample(0)
+    def _preprocessed(
+        self, batch: Batch[Array], buffer: ReplayBuffer, indices: Indices
+    ) -> Batch[Array]:
         rows = super()._preprocessed(batch, buffer, indices)
-        require_in_range(rows, next(self.parameters()).dtype)
-        seams = np.flatnonzero(np.isin(indices[:-1], buffer._newest()))
-        return ProcessedBuffer(rows, self._preprocessing(), seams.tolist())
+        if self._overriders("_preprocess_batch"):
+            _require_target_columns_kept(rows, buffer, indices)
+        return rows
 
-    def update(self, buffer: ReplayBuffer, sample_size: int | None) -> Stats:
-        """Learn from one sample of the buffer that `process_buffer` returned."""
-        if not isinstance(buffer, ProcessedBuffer):
-            raise ValueError("this buffer is unprocessed: update from process_buffer(buffer)")
-        for name, value in self._preprocessing().items():
-            if buffer.preprocessing.get(name) != value:
-                raise ValueError(f"this buffer was processed with another {name}: process it again")
-        return super().update(buffer, sample_size)
-
-    def _preprocessed(self, batch: Batch[Array], buffer: ReplayBuffer, at: Indices) -> Batch[Array]:
-        return batch
+    def _overriders(self, hook: str) -> list[str]:
+        """Return the names of the classes that override a hook of this one."""
+        owners = [
+            cls.__name__
+            for cls in type(self).__mro__
+            if hook in vars(cls) and cls not in (OffPolicyAlgorithm, Algorithm)
+        ]
+        return ["the instance", *owners] if hook in vars(self) else owners
 
 
-class ProcessedBuffer(ReplayBuffer):
-    """Preprocessed rows. It refuses writes, which would leave their neighbours' windows stale.
+def require_rows(buffer: ReplayBuffer) -> None:
+    if len(buffer) == 0:
+        raise ValueError("cannot learn from an empty buffer")
 
-    `seams` are the rows after which another environment's rows begin.
-    """
 
-    _seams: Sequence[int] = ()  # for a pickle that has none
+def nearly_equal(actual: Array, expected: Array) -> bool:
+    """Whether two arrays differ by no more than the rounding of float32 could make them."""
+    if np.array_equal(actual, expected):
+        return True
+    tolerance = 1e-6 * magnitude(expected)
+    return actual.shape == expected.shape and np.allclose(actual, expected, 1e-4, tolerance)
 
-    def __init__(
-        self, rows: Batch[Array], preprocessing: dict[str, object], seams: Sequence[int] = ()
-    ) -> None:
-        super().__init__(len(rows))
-        self._columns, self._written = Columns(rows), len(rows)  # nobody else holds them: no copy
-        self._seams, self.preprocessing = seams, preprocessing
 
-    @classmethod
-    def from_data(cls, **columns: object) -> Self:
-        raise TypeError("a processed buffer comes from process_buffer alone")
-
-    def _refuse(self, *arguments: object, **named: object) -> NoReturn:
-        raise TypeError("a processed buffer is read-only: change its source and process that again")
-
-    if not TYPE_CHECKING:  # which would check no line after a call that never returns
-        add = extend = set_batch = end_episodes = reset = _refuse
-
-    def _newest(self) -> Indices:
-        return np.array([*self._seams, len(self) - 1])
-
-    def _adjacent(self, indices: Indices, step: int) -> Indices:
-        others = super()._adjacent(indices, step)
-        return np.where(np.isin(np.minimum(indices, others), self._seams), indices, others)
-
-    def _settings(self) -> dict[str, object]:
-        given: dict[str, Any] = self.preprocessing
-        plain = {name: asdict(v) if is_dataclass(type(v)) else v for name, v in given.items()}
-        own = {"kind": "ProcessedBuffer", "seams": list(self._seams)}
-        return {**super()._settings(), **own, **plain}
+def _require_target_columns_kept(
+    rows: Batch[Array], buffer: ReplayBuffer, indices: Indices
+) -> None:
+    """A target reads later rows of the buffer too, which a change to the sample cannot reach."""
+    for key in ("prepared", *_TARGET_COLUMNS):
+        if key not in rows:
+            raise ValueError(f"_preprocess_batch must keep the columns that super() gives: {key!r}")
+    for key, remedy in _TARGET_COLUMNS.items():
+        if not np.array_equal(rows.leaf(key), buffer.get(indices, key), equal_nan=True):
+            raise ValueError(
+                f"_preprocess_batch changed {key!r}, which would not reach the targets: {remedy}"
+            )

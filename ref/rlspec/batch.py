@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rlspec.leaves import Array, Device, Leaf, as_leaf, leaf_to_numpy, leaf_to_torch
 
-MAX_DEPTH = 32  # of what is put into a batch
+MAX_DEPTH = 32  # the deepest nesting that a batch accepts
 
 L = TypeVar("L", bound=Leaf)
 M = TypeVar("M", bound=Leaf)
@@ -42,11 +42,18 @@ class BatchProtocol(Convertible, Protocol):
 class Batch(Generic[L]):
     """A tree whose leaves are arrays, tensors or `None`.
 
-    A batch owns its branches and shares its leaves: a mapping or batch that is put into it is
-    rebuilt, so that converting one batch in place never changes another.
+    A mapping or batch that is put into a batch is rebuilt around the same leaves, so that
+    converting one batch in place never changes another.
 
-    The constructor gives the mixed `Batch[Leaf]`. Methods that change a batch are declared on that
-    type alone, since they would falsify a narrower one.
+    The constructor gives a `Batch[Leaf]`, which may hold both arrays and tensors. Methods that
+    change a batch are declared on that type alone, since they could put an array into a
+    `Batch[Tensor]`.
+
+    Args:
+        source: A mapping or a batch with the entries.
+        copy: Whether to copy the leaves too.
+        **entries: Further entries, which replace those of `source`. A number or a list becomes an
+            array, and a mapping becomes a nested batch.
     """
 
     __slots__ = ("_entries",)
@@ -59,11 +66,20 @@ class Batch(Generic[L]):
             raise TypeError("copy must be True or False; pass a key named 'copy' in a mapping")
         if not isinstance(source, Mapping | Batch | None):
             raise TypeError(f"expected a mapping or a batch, got {type(source).__name__}")
-        batch = _parse(entries if source is None else {**dict(source.items()), **entries}, ())
-        object.__setattr__(self, "_entries", (batch.copy() if copy else batch)._entries)
+        if source is not None:
+            entries = {**dict(source.items()), **entries}
+        batch = _parse(entries, ())
+        if copy:
+            batch = batch.copy()
+        object.__setattr__(self, "_entries", batch._entries)
 
     def to_torch(self, dtype: torch.dtype | None = None, device: Device = "cpu") -> Batch[Tensor]:
-        """Return a batch of tensors that shares no memory with this one."""
+        """Return a batch of tensors that shares no memory with this one.
+
+        Args:
+            dtype: The dtype of every tensor, or `None` to keep each leaf's own.
+            device: The device of every tensor.
+        """
         device = torch.device(device)
         return self.map(lambda leaf: leaf_to_torch(leaf, dtype, device, copy=True))
 
@@ -74,7 +90,14 @@ class Batch(Generic[L]):
     def to_torch_(
         self: Batch[Leaf], dtype: torch.dtype | None = None, device: Device = "cpu"
     ) -> None:
-        """Make every leaf a tensor, or raise and change nothing."""
+        """Make every leaf a tensor, or raise and change nothing.
+
+        A tensor shares its array's memory wherever that is safe.
+
+        Args:
+            dtype: The dtype of every tensor, or `None` to keep each leaf's own.
+            device: The device of every tensor.
+        """
         device = torch.device(device)
         self._take_leaves(self.map(lambda leaf: leaf_to_torch(leaf, dtype, device, copy=False)))
 
@@ -84,7 +107,7 @@ class Batch(Generic[L]):
 
     def copy(self) -> Batch[L]:
         """Return a batch with a copy of every leaf."""
-        return self.map(lambda x: cast(L, x.clone() if isinstance(x, Tensor) else x.copy()))
+        return self.map(_copy_leaf)
 
     def map(self, function: Callable[[L], M], _path: tuple[str, ...] = ()) -> Batch[M]:
         """Return the same tree with `function` applied to every leaf. An error names the key."""
@@ -101,6 +124,7 @@ class Batch(Generic[L]):
         return _wrap(entries)
 
     def _take_leaves(self, converted: Batch[L]) -> None:
+        """Take the leaves of a batch with the same keys. Nested batches keep their identity."""
         for key, new in converted._entries.items():
             if isinstance(new, Batch):
                 self.child(key)._take_leaves(new)
@@ -108,9 +132,11 @@ class Batch(Generic[L]):
                 self._entries[key] = new
 
     def keys(self) -> KeysView[str]:
+        """Return the top-level keys."""
         return self._entries.keys()
 
     def items(self) -> ItemsView[str, L | Batch[L] | None]:
+        """Return the top-level keys with their entries."""
         return self._entries.items()
 
     def __contains__(self, key: object) -> bool:
@@ -142,7 +168,7 @@ class Batch(Generic[L]):
 
     def update(self: Batch[Leaf], source: Tree | None = None, /, **entries: object) -> None:
         """Add or replace top-level entries, as `dict.update` does."""
-        self._entries.update({**Batch(source)._entries, **Batch(entries)._entries})
+        self._entries.update(Batch(source)._entries | Batch(entries)._entries)
 
     def __setitem__(self: Batch[Leaf], key: str, value: object) -> None:
         self.update({key: value})
@@ -155,7 +181,7 @@ class Batch(Generic[L]):
         """Return the entry at a key, or the rows at an index."""
         if isinstance(index, str):
             return self._entries[index]
-        len(self)  # refuses leaves that disagree
+        len(self)  # raises if the leaves differ in length
         rows = _as_rows(index)
         return self.map(lambda leaf: cast(L, leaf[rows, ...]))
 
@@ -179,14 +205,14 @@ class Batch(Generic[L]):
     def __reduce__(self) -> tuple[object, ...]:
         return Batch, (self._entries,)
 
-    # Hidden from type checkers, which would otherwise accept any misspelt method.
+    def __getattr__(self, key: str) -> L:
+        """Return the entry at a key. It is typed as a leaf: typed code goes deeper with `leaf`."""
+        if key not in self._entries:
+            raise AttributeError(f"no key or method {key!r}; the keys are {list(self.keys())}")
+        return cast(L, self._entries[key])
+
+    # Hidden from type checkers, which would otherwise let an array be put into a `Batch[Tensor]`.
     if not TYPE_CHECKING:
-
-        def __getattr__(self, key: str) -> object:
-            if key not in self._entries:
-                raise AttributeError(f"no key or method {key!r}; the keys are {list(self.keys())}")
-            return self._entries[key]
-
         __setattr__ = __setitem__
 
 
@@ -201,6 +227,10 @@ def name_key(path: tuple[str, ...], error: Exception) -> None:
         error.add_note(f"at key {'.'.join(path)!r}")
 
 
+def _copy_leaf(leaf: L) -> L:
+    return cast(L, leaf.clone() if isinstance(leaf, Tensor) else leaf.copy())
+
+
 def _as_rows(index: Index) -> int | slice | Array:
     """Give an index in a form that numpy and torch read alike, and that picks rows alone."""
     if isinstance(index, tuple):
@@ -212,11 +242,13 @@ def _as_rows(index: Index) -> int | slice | Array:
         return rows.copy()  # torch takes no negative stride
     if rows.size and rows.dtype.kind not in "iu":
         raise TypeError(f"an index is integers or a mask of rows, got {rows.ndim}-d {rows.dtype}")
-    # torch would take uint8 for a mask.
-    return int(index) if isinstance(index, int | np.integer) else rows.astype(np.int64)
+    if isinstance(index, int | np.integer):
+        return int(index)
+    return rows.astype(np.int64)  # torch would take uint8 for a mask
 
 
 def _parse(tree: Tree, path: tuple[str, ...]) -> Batch[Leaf]:
+    """Build a new batch from a tree that lies at `path` in the outermost one."""
     if len(path) >= MAX_DEPTH:
         raise ValueError(f"key {path[0]!r}: a cycle, or nesting deeper than {MAX_DEPTH} levels")
     entries: dict[str, Leaf | Batch[Leaf] | None] = {}
@@ -235,6 +267,7 @@ def _parse(tree: Tree, path: tuple[str, ...]) -> Batch[Leaf]:
 
 
 def _wrap(entries: dict[str, L | Batch[L] | None]) -> Batch[L]:
+    """Make a batch of entries that are known to be valid, without parsing them again."""
     batch: Batch[L] = object.__new__(Batch)
     object.__setattr__(batch, "_entries", entries)
     return batch

@@ -27,6 +27,10 @@ class ReplayBuffer:
 
     An index is a slot of the ring. The live slots are 0 to `len(buffer) - 1`.
     A buffer is not thread-safe.
+
+    Args:
+        size: The number of rows that it can hold.
+        seed: The seed of the generator that draws its samples.
     """
 
     def __init__(self, size: int, seed: int = 0) -> None:
@@ -46,7 +50,17 @@ class ReplayBuffer:
         obs_next: object,
         seed: int = 0,
     ) -> Self:
-        """Return a full buffer of these rows, which are steps in the order they were taken."""
+        """Return a full buffer. Each column has one row for each step, in the order of the steps.
+
+        Args:
+            obs: The observations: an array, or a mapping of arrays.
+            act: The actions.
+            rew: The rewards.
+            terminated: Whether each step ended its episode, so that no value follows it.
+            truncated: Whether the episode was cut off there, as by a time limit.
+            obs_next: The observation after each step.
+            seed: The seed of the generator that draws the buffer's samples.
+        """
         rows = Batch(
             obs=obs, act=act, rew=rew, terminated=terminated, truncated=truncated, obs_next=obs_next
         )
@@ -59,10 +73,19 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return min(self._written, self.capacity)
 
+    def __repr__(self) -> str:
+        size = f"{len(self)} of {self.capacity} rows"
+        columns = [
+            f"{key} {column.dtype}{list(column.shape[1:]) or ''}"
+            for key, column in self._columns.arrays.leaves()
+        ]
+        return f"<{type(self).__name__}: {', '.join([size, *columns])}>"
+
     def add(self, row: Tree) -> Indices:
         """Store one row, in place of the oldest if the buffer is full. Return its index."""
         index = self._written % self.capacity
-        columns, pairs = (self._columns if self._written else self._allocate(row)).admit(row, ())
+        columns = self._columns if self._written else self._allocate(row)
+        columns, pairs = columns.admit(row, ())
         uninterrupted(self._write, columns, pairs, index, self._written + 1)
         return np.array([index])
 
@@ -73,21 +96,24 @@ class ReplayBuffer:
         if len(rows):
             columns = self._columns if self._written else self._allocate(rows[0])
             columns, pairs = columns.admit(rows, indices.shape)
-            survivors = slice(-self.capacity, None)  # numpy leaves open which write to a slot wins
+            # Rows that this call would overwrite are not written, since numpy does not promise
+            # which of two writes to one slot wins.
+            survivors = slice(-self.capacity, None)
             pairs = [(column, values[survivors]) for column, values in pairs]
             written = self._written + len(rows)
             uninterrupted(self._write, columns, pairs, indices[survivors], written)
         return indices
 
     def set_batch(self, batch: Tree) -> None:
-        """Replace the live rows, oldest first. The columns become those of `batch`."""
+        """Replace the live rows by those of `batch`, oldest first, and the columns by its keys."""
         self._replace(batch, self._ordered())
 
     def end_episodes(self) -> None:
         """Mark each open episode as truncated at its newest row, as after a forced reset."""
         if len(self):
             newest = self._newest()
-            self._column("truncated")[newest[~self.get(newest, "terminated")]] = True
+            not_terminated = newest[~self.get(newest, "terminated")]
+            self._column("truncated")[not_terminated] = True
 
     def reset(self) -> None:
         """Forget all rows and columns."""
@@ -95,7 +121,7 @@ class ReplayBuffer:
 
     def _clear(self) -> None:
         self._columns = Columns(as_arrays({}))
-        self._written = 0
+        self._written = 0  # the number of rows written since the last reset
 
     def _allocate(self, row: Tree) -> Columns:
         return allocate(row, self.capacity)
@@ -118,10 +144,12 @@ class ReplayBuffer:
     def sample_indices(
         self, batch_size: int | None, generator: np.random.Generator | None = None
     ) -> Indices:
-        """Choose rows, with the buffer's own generator unless one is given.
+        """Choose rows, and return their indices.
 
-        n > 0 draws n rows with replacement. 0 gives every row, oldest first. `None` gives every
-        row, shuffled.
+        Args:
+            batch_size: A number above 0 draws so many rows, with replacement. 0 gives every row,
+                oldest first. `None` gives every row, shuffled.
+            generator: The generator to draw with, in place of the buffer's own.
         """
         generator = generator or self._generator
         if batch_size is None:
@@ -135,7 +163,13 @@ class ReplayBuffer:
     def sample(
         self, batch_size: int | None, generator: np.random.Generator | None = None
     ) -> tuple[Batch[Array], Indices]:
-        """Return the rows that `sample_indices` chooses, and their indices."""
+        """Return a copy of some rows, and their indices.
+
+        Args:
+            batch_size: A number above 0 draws so many rows, with replacement. 0 gives every row,
+                oldest first. `None` gives every row, shuffled.
+            generator: The generator to draw with, in place of the buffer's own.
+        """
         indices = self.sample_indices(batch_size, generator)
         return self._take(indices), indices
 
@@ -152,7 +186,7 @@ class ReplayBuffer:
         return iter(self[::-1])
 
     def get(self, index: Index, key: str) -> Array:
-        """Return one top-level column of `self[index]`, without copying the others."""
+        """Return the column `key` of the rows at `index`, without copying the other columns."""
         return self._column(key).take(self._live(index), axis=0)
 
     def next(self, index: Index) -> Indices:
@@ -181,6 +215,7 @@ class ReplayBuffer:
         return self._columns.arrays.map(lambda column: np.asarray(column.take(indices, axis=0)))
 
     def _live(self, index: Index) -> Indices:
+        """Return any index as an array of slots, and refuse a slot that holds no row."""
         if isinstance(index, slice):
             return self.sample_indices(0)[index]
         indices = np.asarray(index)
@@ -191,34 +226,43 @@ class ReplayBuffer:
             raise IndexError(f"index {dead[0]} is not live: the buffer holds {len(self)} rows")
         return indices.astype(np.int64, copy=False)
 
-    # Where the rows lie, down to `_adjacent`. A buffer of several rings answers otherwise.
-
-    def _spans(self) -> list[slice]:
-        return [slice(0, len(self))]
-
-    def _holds(self, indices: Array) -> Array:
-        return (indices >= 0) & (indices < len(self))
-
-    def _slots(self, ranks: Indices) -> Indices:
-        """Return the live slot that has so many live slots below it."""
-        return ranks
-
     def _draw(self, count: int, generator: np.random.Generator) -> Indices:
         return self._slots(generator.integers(len(self), size=count))
 
     def _ordered(self) -> Indices:
-        return np.arange(self._written - len(self), self._written) % self.capacity
+        """Return every live slot, oldest first."""
+        return np.concatenate([np.arange(span.start, span.stop) for span in self._spans_by_age()])
+
+    # The next five methods say where the rows lie. A buffer of several rings overrides them.
+
+    def _spans_by_age(self) -> list[slice]:
+        """Return the live slots as slices, oldest first."""
+        return ring_spans(0, self._written, self.capacity)
+
+    def _holds(self, indices: Array) -> Array:
+        """Return whether each slot is live."""
+        return (indices >= 0) & (indices < len(self))
+
+    def _slots(self, ranks: Indices) -> Indices:
+        """Number the live slots from 0, in ascending order, and return those at `ranks`."""
+        return ranks
 
     def _newest(self) -> Indices:
+        """Return the slot of each environment's newest row."""
         return np.array([(self._written - 1) % self.capacity])
 
     def _adjacent(self, indices: Indices, step: int) -> Indices:
+        """Return the slots written `step` rows later, or `indices` where there is none."""
         return adjacent(indices, step, self._written, self.capacity)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of all that the buffer holds, which the default `torch.load` can read."""
-        spans = self._spans()
-        rows = self._columns.arrays.map(lambda each: np.concatenate([each[span] for span in spans]))
+        spans = sorted(self._spans_by_age(), key=lambda span: span.start)
+
+        def live_part(column: Array) -> Array:
+            return np.concatenate([column[span] for span in spans])
+
+        rows = self._columns.arrays.map(live_part)
         return {
             "format": STATE_FORMAT,
             **self._settings(),
@@ -228,19 +272,20 @@ class ReplayBuffer:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Become the buffer that gave `state`, or raise and change nothing."""
+        """Become the buffer whose `state_dict()` gave `state`, or raise and change nothing."""
         if not isinstance(state, Mapping):
             raise TypeError(f"expected what state_dict() returns, got {type(state).__name__}")
-        twin = copy.copy(self)
-        twin._clear()
+        loaded = copy.copy(self)
+        loaded._clear()
         try:
             require_same(state, {"format": STATE_FORMAT, **self._settings()})
-            twin._restore(state)
+            loaded._restore(state)
         except KeyError as error:
             raise ValueError(f"the state is not whole: it lacks {error}") from error
-        vars(self).update(vars(twin))
+        vars(self).update(vars(loaded))
 
     def _settings(self) -> dict[str, object]:
+        """Return what a buffer must have in common with the one whose state it loads."""
         return {"kind": "ReplayBuffer", "capacity": self.capacity}
 
     def _restore(self, state: Mapping[str, Any]) -> None:
@@ -250,14 +295,32 @@ class ReplayBuffer:
         self._replace(state["rows"], self._slots(np.arange(len(self))))
 
 
+def ring_spans(start: int, written: int, size: int) -> list[slice]:
+    """Return the live slots of a ring as two slices, the older first.
+
+    Args:
+        start: The ring's first slot.
+        written: The number of rows that have been written to it.
+        size: Its number of slots.
+    """
+    write_head = start + written % size
+    end = start + min(written, size)
+    return [slice(write_head, end), slice(start, write_head)]
+
+
 def adjacent(slots: Indices, step: int, written: int | Indices, size: int) -> Indices:
     """Return the slots of a ring that were written `step` later, or `slots` where none is live."""
-    age = (written - 1 - slots) % size - step
-    return np.where((age >= 0) & (age < np.minimum(written, size)), (slots + step) % size, slots)
+    age = (written - 1 - slots) % size  # 0 for the newest row
+    neighbour_age = age - step
+    is_live = (neighbour_age >= 0) & (neighbour_age < np.minimum(written, size))
+    return np.where(is_live, (slots + step) % size, slots)
 
 
 def uninterrupted(change: Callable[[*Arguments], None], *arguments: *Arguments) -> None:
-    """Make a change whole even if Ctrl-C lands in it. Making it twice must be as good as once."""
+    """Call `change(*arguments)`, and finish it even if Ctrl-C arrives half way.
+
+    An interrupted change is made again from its start, so making it twice must do no harm.
+    """
     try:
         change(*arguments)
     except BaseException:

@@ -10,21 +10,33 @@ from rlspec.batch import Batch, Tree, name_key
 from rlspec.leaves import Array, as_leaf, leaf_to_numpy
 
 FIELDS = ("obs", "act", "rew", "terminated", "truncated", "obs_next")
-# Environments mix types of reward, and warm-up actions seldom have the policy's.
+# These columns widen to float64 when a value needs it. Environments mix types of reward, and
+# random warm-up actions seldom have the dtype of the policy's.
 WIDENING = ("act", "rew")
 Shape = tuple[int, ...]
-Pairs = list[tuple[Array, Array]]
+Pairs = list[tuple[Array, Array]]  # each column, with the values to write into it
 
 
 class _TooNarrowError(Exception):
-    """The column in `args` may widen, and must for a value to fit."""
+    """A value does not fit a column that may be widened."""
+
+    def __init__(self, column: Array) -> None:
+        self.column = column
 
 
 class Columns:
-    """A tree of arrays, each with one row for every slot of a buffer."""
+    """A tree of arrays, each with one row for every slot of a buffer.
+
+    Args:
+        arrays: The columns.
+        path: Where this tree lies in the outermost one, for error messages.
+    """
 
     def __init__(self, arrays: Batch[Array], path: tuple[str, ...] = ()) -> None:
-        self.arrays, self._path, self._keys = arrays, path, arrays.keys()
+        self.arrays = arrays
+        self._path = path
+        # Every `add` needs what follows, so it is looked up once.
+        self._keys = arrays.keys()
         self._branches: list[tuple[str, Columns]] = []
         self._leaves: list[tuple[str, Array, Shape, np.dtype[np.generic]]] = []
         for key, entry in arrays.items():
@@ -38,21 +50,28 @@ class Columns:
     def admit(self, rows: object, leading: Shape) -> tuple["Columns", Pairs]:
         """Return columns that can hold `rows`, and pair each with its value, checked and cast.
 
-        `leading` comes before the shape of a row: `()` for one row, `(n,)` for n rows.
+        Args:
+            rows: A mapping or a batch with the keys of these columns.
+            leading: The axes before the shape of a row: `()` for one row, `(n,)` for n rows.
         """
         try:
             return self, self._pair_up(rows, leading)
         except _TooNarrowError as error:
-            (narrow,) = error.args
-        wider = self.arrays.map(lambda each: each.astype(np.float64) if each is narrow else each)
-        return Columns(wider).admit(rows, leading)
+            return self._widened(error.column).admit(rows, leading)
+
+    def _widened(self, narrow: Array) -> "Columns":
+        def widen(column: Array) -> Array:
+            return column.astype(np.float64) if column is narrow else column
+
+        return Columns(self.arrays.map(widen))
 
     def _pair_up(self, rows: object, leading: Shape) -> Pairs:
         values = rows._entries if isinstance(rows, Batch) else rows
         if not isinstance(values, (dict, Mapping)):
             raise TypeError(f"key {self._name()!r}: expected a mapping, got {type(rows).__name__}")
         if values.keys() != self._keys:
-            key = min(set(values) ^ set(self._keys), key=str)
+            unmatched_keys = set(values) ^ set(self._keys)
+            key = min(unmatched_keys, key=str)
             cause = "is missing" if key in self._keys else "has no column in this buffer"
             raise ValueError(f"key {self._name(str(key))!r} {cause}")
         pairs = []
@@ -64,7 +83,8 @@ class Columns:
                 if value.shape != leading + shape:
                     raise ValueError(f"expected shape {leading + shape}, got {value.shape}")
                 if value.dtype is not dtype and value.dtype != dtype:
-                    value = _cast_exactly(value, column, (*self._path, key)[0] in WIDENING)
+                    top_key = self._path[0] if self._path else key
+                    value = _cast_exactly(value, column, may_widen=top_key in WIDENING)
             except Exception as error:
                 name_key((*self._path, key), error)
                 raise
@@ -97,22 +117,31 @@ def allocate(row: Tree, capacity: int) -> Columns:
         if key not in example:
             raise ValueError(f"key {key!r} is missing; a row needs {', '.join(FIELDS)}")
     for key in ("rew", "terminated", "truncated"):
-        if shape := example.leaf(key).shape:
+        shape = example.leaf(key).shape
+        if shape != ():
             raise ValueError(f"key {key!r}: expected one scalar a row, got shape {shape}")
     rew = example.leaf("rew") if example.leaf("rew").dtype.kind == "f" else 0.0
     example = as_arrays(Batch(example, rew=rew, terminated=False, truncated=False))
-    return Columns(example.map(lambda value: np.zeros((capacity, *value.shape), value.dtype.name)))
+
+    def empty_column(value: Array) -> Array:
+        return np.zeros((capacity, *value.shape), value.dtype.name)  # the name has no byte order
+
+    return Columns(example.map(empty_column))
 
 
 def _cast_exactly(array: Array, column: Array, may_widen: bool) -> Array:
+    """Return `array` in the column's dtype, or raise if that would change a value."""
     dtype = column.dtype
-    if array.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
+    is_real = array.dtype.kind in "biuf"
+    is_complex = array.dtype.kind == "c"
+    if not (is_real or (is_complex and dtype.kind == "c")):
         raise TypeError(f"a column of {dtype} cannot hold {array.dtype}")
     with np.errstate(all="ignore"):
         stored = array.astype(dtype)
-        restored = (stored if array.dtype.kind == "c" else stored.real).astype(array.dtype)
-    # Comparing alone misses 2**53 + 1 as a float; the way back alone misses -1 as unsigned.
-    intact = ((stored == array) & (restored == array)) | (np.isnan(stored) & np.isnan(array))
+        restored = (stored if is_complex else stored.real).astype(array.dtype)
+    # Both are needed: 2**53 + 1 equals its rounded float, and -1 comes back whole from unsigned.
+    is_equal = (stored == array) & (restored == array)
+    intact = is_equal | (np.isnan(stored) & np.isnan(array))
     if not intact.all():
         if may_widen and dtype in (np.float16, np.float32):
             raise _TooNarrowError(column)

@@ -1,5 +1,6 @@
 """Conversion of one array or tensor."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,22 +16,50 @@ Device: TypeAlias = str | int | torch.device
 CPU = torch.device("cpu")
 # For each of numpy's type codes that torch can hold, the dtype in the form that torch takes.
 _NATIVE = {code: np.dtype(np.dtype(code).name) for code in "?bhilqBHILQefdFD"}
+_MASKED = "a masked array would lose its mask; call .filled() first"
 
 
 def as_leaf(value: object) -> Leaf:
     """Keep an array or a tensor. Anything else becomes an array of the dtype that numpy picks."""
-    return value if isinstance(value, (np.ndarray, Tensor)) else np.asarray(value)
+    if isinstance(value, (np.ndarray, Tensor)):
+        return value
+    array = np.asarray(value)
+    if array.ndim and _holds_masked_array(value):
+        raise TypeError(_MASKED)
+    return array
+
+
+def _holds_masked_array(value: object) -> bool:
+    """Whether there is one in nested lists, from which `np.asarray` takes the data alone."""
+    if isinstance(value, Sequence) and not isinstance(value, str | memoryview):
+        # A long list of numbers is judged by its few types.
+        may_nest = any(issubclass(cls, Sequence | MaskedArray) for cls in set(map(type, value)))
+        return may_nest and any(map(_holds_masked_array, value))
+    return isinstance(value, MaskedArray)
+
+
+def can_be_tensor(array: Array) -> bool:
+    """Whether a tensor can hold all that the array does."""
+    return array.dtype.char in _NATIVE and not isinstance(array, MaskedArray)
 
 
 def leaf_to_torch(
     leaf: Leaf, dtype: torch.dtype | None, device: torch.device, copy: bool
 ) -> Tensor:
-    """Give `leaf` as a tensor. Without `copy`, it shares memory wherever that is safe."""
+    """Return an array or a tensor as a tensor.
+
+    Args:
+        leaf: The array or tensor.
+        dtype: The dtype to cast to, or `None` to keep its own.
+        device: The device to move it to.
+        copy: Whether to copy it. If not, the result shares its memory wherever that is safe.
+    """
     if isinstance(leaf, np.ndarray):
         _require_numbers(leaf)
         if copy or not _shareable(leaf):
             # Not ascontiguousarray: it makes 0-d into 1-d, and can keep a negative stride.
-            leaf, copy = leaf.astype(_NATIVE[leaf.dtype.char], "C"), False
+            leaf = leaf.astype(_NATIVE[leaf.dtype.char], order="C")
+            copy = False  # that was the copy
         tensor = torch.from_numpy(leaf)
         if dtype is None and device == CPU:
             return tensor
@@ -44,7 +73,12 @@ def leaf_to_torch(
 
 
 def leaf_to_numpy(leaf: Leaf, copy: bool) -> Array:
-    """Give `leaf` as an array. Without `copy`, it shares memory with a leaf on the CPU."""
+    """Return an array or a tensor as an array.
+
+    Args:
+        leaf: The array or tensor.
+        copy: Whether to copy it. If not, the result shares the memory of a leaf on the CPU.
+    """
     if isinstance(leaf, np.ndarray):
         _require_numbers(leaf)
         array = leaf
@@ -59,7 +93,7 @@ def _require_numbers(array: Array) -> None:
     if array.dtype.char not in _NATIVE:
         raise TypeError(f"expected numbers or booleans that torch can hold, got {array.dtype}")
     if isinstance(array, MaskedArray):
-        raise TypeError("a masked array would lose its mask; call .filled() first")
+        raise TypeError(_MASKED)
 
 
 def _shareable(array: Array) -> bool:
@@ -68,7 +102,9 @@ def _shareable(array: Array) -> bool:
     for stride in strides:
         if stride < 0 or stride % array.itemsize:
             return False
-    if 0 in strides and not flags.forc:  # broadcast: elements overlap
+    is_broadcast = 0 in strides and not flags.forc  # `forc` is Fortran- or C-contiguous
+    if is_broadcast:
         return False
-    dtype = array.dtype  # "Q" is numpy's second name for uint64, which torch does not know
+    dtype = array.dtype
+    # "Q" is numpy's second name for uint64, which torch does not know.
     return flags.aligned and flags.writeable and dtype.isnative and dtype.char != "Q"

@@ -1,3 +1,3 @@
-"""The name by which pickled buffers know the sum tree."""
+"""Prioritised buffers that were pickled by an earlier release look for their sum tree here."""
 
-from rlspec.prioritized import SumTree as MassTree  # noqa: F401
+from rlspec.sum_tree import SumTree as MassTree  # noqa: F401

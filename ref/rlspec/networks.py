@@ -2,13 +2,23 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+Network = TypeVar("Network", bound=nn.Module)
+
 
 class Actor(nn.Module):
-    """π(s) = max_action · tanh(MLP(s)), with two hidden layers."""
+    """π(s) = max_action · tanh(MLP(s)), with two hidden layers.
+
+    Args:
+        obs_dim: The size of an observation.
+        act_dim: The size of an action.
+        max_action: The bound of each action.
+        hidden: The width of each hidden layer.
+    """
 
     def __init__(
         self, obs_dim: int, act_dim: int, max_action: float = 1.0, hidden: int = 256
@@ -22,7 +32,13 @@ class Actor(nn.Module):
 
 
 class Critic(nn.Module):
-    """Q(s, a) = MLP([s, a]), with two hidden layers."""
+    """Q(s, a) = MLP([s, a]), with two hidden layers. For B rows it has shape (B, 1).
+
+    Args:
+        obs_dim: The size of an observation.
+        act_dim: The size of an action.
+        hidden: The width of each hidden layer.
+    """
 
     def __init__(self, obs_dim: int, act_dim: int, hidden: int = 256) -> None:
         super().__init__()
@@ -46,18 +62,25 @@ def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 def adam(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
     """Adam at 3e-4, with torch's fused kernel where there is one."""
     weights = list(parameters)
-    return torch.optim.Adam(weights, lr=3e-4, fused=weights[0].device.type in ("cpu", "cuda"))
+    has_fused_kernel = weights[0].device.type in ("cpu", "cuda")
+    return torch.optim.Adam(weights, lr=3e-4, fused=has_fused_kernel)
 
 
-def target_copy(network: nn.Module) -> nn.Module:
-    """Return a copy that only `polyak_step` moves."""
+def target_copy(network: Network) -> Network:
+    """Return a copy of `network` in evaluation mode, which needs no gradient."""
     return deepcopy(network).requires_grad_(False).eval()
 
 
 @torch.no_grad()
 def polyak_step(target: nn.Module, network: nn.Module, tau: float) -> None:
-    """θ_target ← θ_target + τ · (θ − θ_target). Buffers, such as running means, are copied."""
-    for lagging, weight in zip(target.parameters(), network.parameters(), strict=True):
-        lagging.lerp_(weight, tau)
-    for lagging_buffer, buffer in zip(target.buffers(), network.buffers(), strict=True):
-        lagging_buffer.copy_(buffer)
+    """θ_target ← θ_target + τ · (θ − θ_target). Buffers, such as running means, are copied.
+
+    Args:
+        target: The target network, which is changed in place.
+        network: The network that it follows.
+        tau: The share τ of the way to move, from 0 to 1.
+    """
+    for target_weight, weight in zip(target.parameters(), network.parameters(), strict=True):
+        target_weight.lerp_(weight, tau)
+    for target_buffer, buffer in zip(target.buffers(), network.buffers(), strict=True):
+        target_buffer.copy_(buffer)

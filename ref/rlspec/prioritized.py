@@ -12,66 +12,23 @@ from rlspec.columns import Columns, Pairs, as_arrays
 from rlspec.conversion import Numbers, to_numpy
 from rlspec.leaves import CPU, Array, as_leaf, leaf_to_torch
 from rlspec.settings import non_negative
+from rlspec.sum_tree import SumTree
 
 EPSILON = 1e-8
 MAX_MASS = 1e280  # so that no sum overflows
 MAX_ALPHA = 10  # so that ε^α stays above 0
-FAN_OUT = 16
-MAX_ROOTS = 4096
-
-
-class SumTree:
-    """Draws slots in proportion to their priorities, in logarithmic time. An unset slot has 0.
-
-    A node has the sum and the least of its children, computed afresh so that sums never drift.
-    """
-
-    def __init__(self, size: int) -> None:
-        self._sums: list[Array] = []  # by level, the slots first
-        while size > MAX_ROOTS:
-            size = -(-size // FAN_OUT)
-            self._sums.append(np.zeros(size * FAN_OUT))
-        self._sums.append(np.zeros(size))
-        self._minima = [np.full_like(level, np.inf) for level in self._sums]
-
-    @property
-    def priorities(self) -> Array:
-        return self._sums[0]
-
-    def least(self) -> float:
-        return float(self._minima[-1].min())
-
-    def set(self, slots: Indices, priorities: Array | float) -> None:
-        self._sums[0][slots] = priorities
-        self._minima[0][slots] = self._sums[0][slots]  # of a repeated slot, the value that won
-        nodes = slots
-        for level in range(1, len(self._sums)):
-            families = len(self._sums[level - 1]) // FAN_OUT
-            nodes = nodes // FAN_OUT if len(nodes) < families else np.arange(families)
-            self._sums[level][nodes] = _children(self._sums[level - 1], nodes).sum(axis=1)
-            self._minima[level][nodes] = _children(self._minima[level - 1], nodes).min(axis=1)
-
-    def draw(self, count: int, generator: np.random.Generator) -> Indices:
-        """Choose a root, then a child at each level. With a new number each time, no rounding
-        can lead to an empty node."""
-        edges = self._sums[-1].cumsum()
-        nodes: Indices = edges.searchsorted(generator.random(count) * edges[-1], side="right")
-        for level in reversed(self._sums[:-1]):
-            edges = _children(level, nodes).cumsum(axis=1)
-            points = generator.random((count, 1)) * edges[:, -1:]
-            nodes = nodes * FAN_OUT + (edges > points).argmax(axis=1)
-        return nodes
-
-
-def _children(level: Array, parents: Indices) -> Array:
-    return level.reshape(-1, FAN_OUT).take(parents, axis=0)
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
     """Draws a row in proportion to its mass, (priority + ε)^α.
 
     A new row gets the largest priority given since the last reset, and at least 1.
-    `beta` may be set at any time, to anneal it.
+
+    Args:
+        size: The number of rows that it can hold.
+        alpha: The exponent α of the priorities, from 0 (uniform draws) to 10.
+        beta: The exponent β of the importance weights, from 0 to 1. Assign it to anneal it.
+        seed: The seed of the generator that draws its samples.
     """
 
     def __init__(self, size: int, alpha: float, beta: float, seed: int = 0) -> None:
@@ -86,23 +43,35 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def sample(
         self, batch_size: int | None, generator: np.random.Generator | None = None
     ) -> tuple[Batch[Array], Indices]:
-        """Return rows with their `weight`, and their indices."""
+        """Sample as a `ReplayBuffer` does, with each row's importance weight as `weight`."""
         batch, indices = super().sample(batch_size, generator)
         return as_arrays(Batch(batch, weight=self.get_weight(indices))), indices
 
     def get_weight(self, index: Index) -> Array:
-        """w = (N · P)^−β over the buffer's largest, which is (least mass / mass)^β."""
+        """Return the importance weights of the rows at `index`.
+
+        The paper's w = (N · P)^−β, divided by the buffer's largest, is (least mass / mass)^β.
+        """
         beta = non_negative("beta", self.beta, maximum=1)
-        return np.asarray((self._tree.least() / self._tree.priorities[self._live(index)]) ** beta)
+        masses = self._tree.priorities[self._live(index)]
+        return np.asarray((self._tree.least() / masses) ** beta)
 
     def update_weight(self, indices: Index, priorities: Numbers) -> None:
-        """Set one priority for each index, all or none. A repeated index takes one of its own."""
+        """Set the priorities of some rows, all or none.
+
+        Args:
+            indices: The rows. One that is repeated gets one of its priorities.
+            priorities: One for each index, finite and not negative, such as an absolute TD error.
+        """
         slots = self._live(indices)
-        values = leaf_to_torch(as_leaf(priorities), torch.float64, CPU, False).numpy(force=True)
+        # Cast by torch, since numpy has no bfloat16.
+        as_float64 = leaf_to_torch(as_leaf(priorities), torch.float64, CPU, copy=False)
+        values = as_float64.numpy(force=True)
         if values.shape != slots.shape:
             raise ValueError(f"expected priorities of shape {slots.shape}, got {values.shape}")
-        if (bad := values[~(np.isfinite(values) & (values >= 0))]).size:
-            raise ValueError(f"a priority must be finite and not negative, got {bad[0]}")
+        invalid = values[~(np.isfinite(values) & (values >= 0))]
+        if invalid.size:
+            raise ValueError(f"a priority must be finite and not negative, got {invalid[0]}")
         with np.errstate(over="ignore"):
             masses = _summable((values + EPSILON) ** self.alpha)
         uninterrupted(self._set_masses, slots.ravel(), masses.ravel())
@@ -126,7 +95,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def _clear(self) -> None:
         super()._clear()
         self._tree = SumTree(self.capacity)
-        self._top_mass = (1 + EPSILON) ** self.alpha
+        self._top_mass = (1 + EPSILON) ** self.alpha  # the mass of a new row
 
     def state_dict(self) -> dict[str, Any]:
         masses = torch.from_numpy(self._tree.priorities[: len(self)].copy())
@@ -147,6 +116,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
 
 def _summable(masses: Array) -> Array:
+    """Return the masses, or refuse them if their sum could be 0 or overflow."""
     if not ((masses > 0) & (masses <= MAX_MASS)).all():
         raise ValueError(f"a priority to the power alpha must be above 0 and at most {MAX_MASS}")
     return masses

@@ -15,7 +15,13 @@ Reward = Callable[[Array], Array]
 
 
 class Windows(NamedTuple):
-    """The n-step return of a row is `rew_sum + discount * V(obs_next of the row at last)`."""
+    """The n-step return of a row is `rew_sum + discount * V(obs_next of the row at last)`.
+
+    Attributes:
+        rew_sum: The discounted sum of the window's rewards.
+        discount: The factor of the value that follows the window.
+        last: The index of the window's last step.
+    """
 
     rew_sum: NDArray[np.float64]
     discount: NDArray[np.float64]
@@ -23,27 +29,52 @@ class Windows(NamedTuple):
 
 
 def n_step_windows(
-    buffer: ReplayBuffer, indices: Index, gamma: float, horizon: int, reward: Reward = np.asarray
+    buffer: ReplayBuffer, indices: Index, gamma: float, horizon: int, reward: Reward | None = None
 ) -> Windows:
     """Follow each row's episode for k ≤ `horizon` steps.
 
-        rew_sum  = Σ γ^i · reward(r_i)  over i < k
+        rew_sum  = Σ γ^i · r_i  over i < k
         discount = γ^k, or 0 if the last of those steps terminated
 
     A window stops early at a termination, at a truncation and at the newest row.
+
+    Args:
+        buffer: The buffer that holds the episodes.
+        indices: The first row of each window.
+        gamma: The discount factor γ, from 0 to 1.
+        horizon: The most steps in a window, at least 1.
+        reward: Gives the rewards to sum. It is called once, with all of the buffer's rewards,
+            oldest first, so that it changes a reward alike in every window.
     """
     gamma = non_negative("gamma", gamma, maximum=1)
     horizon = whole_number("horizon", horizon, minimum=1)
     last = buffer._live(indices).copy()
-    rew_sum = np.array(reward(buffer.get(last, "rew")), np.float64)
+    rew = buffer._column("rew") if reward is None else _changed_rewards(buffer, reward)
+
+    rew_sum = np.array(rew[last], np.float64)
     discount = np.full(last.shape, gamma)
     for _ in range(min(horizon, len(buffer)) - 1):
         following = buffer.next(last)
         growing = following != last
         if not growing.any():
             break
-        rew_sum[growing] += discount[growing] * reward(buffer.get(following[growing], "rew"))
+        rew_sum[growing] += discount[growing] * rew[following[growing]]
         discount[growing] *= gamma
         last = following
     discount[buffer.get(last, "terminated")] = 0
     return Windows(rew_sum, discount, last)
+
+
+def _changed_rewards(buffer: ReplayBuffer, reward: Reward) -> Array:
+    """Return the column of rewards, with `reward` applied to its live slots."""
+    stored, spans = buffer._column("rew"), buffer._spans_by_age()
+    changed = np.asarray(reward(np.concatenate([stored[span] for span in spans])))
+    if changed.shape != (len(buffer),):
+        raise ValueError(f"expected {len(buffer)} changed rewards, got shape {changed.shape}")
+    column = np.empty(len(stored), changed.dtype)
+    position = 0
+    for span in spans:
+        length = span.stop - span.start
+        column[span] = changed[position : position + length]
+        position += length
+    return column

@@ -14,18 +14,30 @@ from rlspec.settings import whole_number
 
 
 class Slices(NamedTuple):
-    """Shapes begin with (count, length), but `weight` has one number for each slice."""
+    """Runs of consecutive steps.
+
+    Attributes:
+        rows: The steps. Each column's shape begins with (count, length).
+        indices: Their indices in the buffer, of shape (count, length).
+        mask: `False` where a step is padding, of shape (count, length).
+        weight: Each slice's importance weight, which is 1 unless the buffer is prioritised.
+    """
 
     rows: Batch[Array]
     indices: Indices
-    mask: NDArray[np.bool_]  # False for padding
-    weight: NDArray[np.float64]  # 1 unless the buffer is prioritised
+    mask: NDArray[np.bool_]
+    weight: NDArray[np.float64]
 
 
 def frame_stacks(buffer: ReplayBuffer, indices: Index, k: int) -> Batch[Array]:
     """Return `obs`, each row's last k frames, oldest first, and `obs_next`, the same a step later.
 
     Where the buffer holds fewer frames of the episode, the first of them is repeated.
+
+    Args:
+        buffer: The buffer that holds the episodes.
+        indices: The rows whose stacks to return.
+        k: The number of frames in a stack.
     """
     window = _window(buffer, buffer._live(indices), whole_number("k", k, minimum=1))
     columns = buffer._columns.arrays
@@ -37,11 +49,16 @@ def sample_slices(buffer: ReplayBuffer, count: int, length: int) -> Slices:
     """Draw `count` rows as `sample` does, each with the steps that lead up to it.
 
     Where the buffer holds fewer than `length` of those, the first is repeated and masked out.
+
+    Args:
+        buffer: The buffer to draw from, with its own generator.
+        count: The number of slices.
+        length: The number of steps in each.
     """
     length = whole_number("length", length, minimum=1)
     last = buffer.sample_indices(whole_number("count", count, minimum=1))
     window = _window(buffer, last, length)
-    mask = np.diff(window, append=-1) != 0
+    mask = np.diff(window, append=-1) != 0  # padding has the same index as the step after it
     weight = np.ones(count)
     if isinstance(buffer, PrioritizedReplayBuffer):
         weight = buffer.get_weight(last)
@@ -49,6 +66,7 @@ def sample_slices(buffer: ReplayBuffer, count: int, length: int) -> Slices:
 
 
 def _window(buffer: ReplayBuffer, last: Indices, length: int) -> Indices:
+    """Return the indices of the `length` steps that end at each of `last`, on a new last axis."""
     if len(buffer) == 0:
         raise ValueError("an empty buffer has no frames")
     steps = [last]
@@ -57,14 +75,26 @@ def _window(buffer: ReplayBuffer, last: Indices, length: int) -> Indices:
     return np.stack(steps[::-1], axis=-1)
 
 
-def _stacks(obs: object, new: object, window: Indices) -> tuple[object, object]:
-    """Return the stacks of `obs`, and the same moved on by the last row's frame of `new`."""
-    if isinstance(obs, Batch) and isinstance(new, Batch) and obs.keys() == new.keys():
-        both = {key: _stacks(each, new[key], window) for key, each in obs.items()}
-        return {key: both[key][0] for key in both}, {key: both[key][1] for key in both}
-    if not (isinstance(obs, np.ndarray) and isinstance(new, np.ndarray) and obs.shape == new.shape):
-        raise ValueError("obs and obs_next must have the same keys and shapes to be stacked")
-    shifted = obs.take(np.roll(window, -1, axis=-1), axis=0)
-    shifted = shifted.astype(np.result_type(obs, new), copy=False)
-    np.moveaxis(shifted, window.ndim - 1, 0)[-1] = new.take(window[..., -1], axis=0)
-    return obs.take(window, axis=0), shifted
+def _stacks(obs: object, obs_next: object, window: Indices) -> tuple[object, object]:
+    """Return the stacks of the column `obs`, and the stacks one step later."""
+    if isinstance(obs, Batch) and isinstance(obs_next, Batch) and obs.keys() == obs_next.keys():
+        stacks, next_stacks = {}, {}
+        for key, column in obs.items():
+            stacks[key], next_stacks[key] = _stacks(column, obs_next[key], window)
+        return stacks, next_stacks
+    if (
+        isinstance(obs, np.ndarray)
+        and isinstance(obs_next, np.ndarray)
+        and obs.shape == obs_next.shape
+    ):
+        return obs.take(window, axis=0), _next_stacks(obs, obs_next, window)
+    raise ValueError("obs and obs_next must have the same keys and shapes to be stacked")
+
+
+def _next_stacks(obs: Array, obs_next: Array, window: Indices) -> Array:
+    """Drop the oldest frame of each stack, and end it with its last step's `obs_next`."""
+    oldest_last = np.roll(window, -1, axis=-1)
+    stacks = obs.take(oldest_last, axis=0).astype(np.result_type(obs, obs_next), copy=False)
+    by_frame = np.moveaxis(stacks, window.ndim - 1, 0)  # a view
+    by_frame[-1] = obs_next.take(window[..., -1], axis=0)
+    return stacks

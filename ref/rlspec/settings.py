@@ -8,6 +8,7 @@ import numpy as np
 
 
 def whole_number(name: str, value: int, *, minimum: int) -> int:
+    """Return the setting called `name` as an `int`, or refuse it."""
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if value < minimum:
@@ -16,6 +17,7 @@ def whole_number(name: str, value: int, *, minimum: int) -> int:
 
 
 def non_negative(name: str, value: float, *, maximum: float = math.inf) -> float:
+    """Return the setting called `name` as a `float` from 0 to `maximum`, or refuse it."""
     if not isinstance(value, (int, float, np.integer, np.floating)):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not (0 <= value <= maximum and math.isfinite(value)):

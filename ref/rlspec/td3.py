@@ -1,6 +1,5 @@
 """TD3: Fujimoto, van Hoof and Meger, arXiv:1802.09477."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Self
 
@@ -10,7 +9,6 @@ from torch.nn.functional import mse_loss
 
 from rlspec.algorithm import OffPolicyAlgorithm
 from rlspec.batch import Batch
-from rlspec.buffer import Indices, ReplayBuffer
 from rlspec.conversion import Numbers, to_numpy, to_torch
 from rlspec.leaves import Array
 from rlspec.networks import Actor, adam, polyak_step, target_copy
@@ -21,10 +19,11 @@ OptimizerFactory = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
 
 def smoothed_action(action: Tensor, noise: Tensor, noise_clip: float, max_action: float) -> Tensor:
-    """a' = clamp(π_target(s') + clamp(noise))"""
+    """a' = clamp(π_target(s') + clamp(noise, ±noise_clip), ±max_action)"""
     if action.shape != noise.shape:
         raise ValueError(f"key 'act' has shape {noise.shape}, but the policy gives {action.shape}")
-    return (action + noise.clamp(-noise_clip, noise_clip)).clamp(-max_action, max_action)
+    clipped_noise = noise.clamp(-noise_clip, noise_clip)
+    return (action + clipped_noise).clamp(-max_action, max_action)
 
 
 def td_target(rew_sum: Tensor, discount: Tensor, q1: Tensor, q2: Tensor) -> Tensor:
@@ -34,7 +33,9 @@ def td_target(rew_sum: Tensor, discount: Tensor, q1: Tensor, q2: Tensor) -> Tens
 
 def critic_loss(q: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     """mean w · (Q(s, a) − y)², where w is 1 unless the sample was drawn by priority"""
-    return mse_loss(q, target) if weight is None else (weight * (q - target) ** 2).mean()
+    if weight is None:
+        return mse_loss(q, target)
+    return (weight * (q - target) ** 2).mean()
 
 
 def td_priority(q1: Tensor, q2: Tensor, target: Tensor) -> Tensor:
@@ -54,7 +55,9 @@ class TD3Stats:
     """The losses of one update. They stay on the device until one is read."""
 
     def __init__(self, critic1: Tensor, critic2: Tensor, actor: Tensor | None) -> None:
-        self._critic1, self._critic2, self._actor = critic1, critic2, actor
+        self._critic1 = critic1
+        self._critic2 = critic2
+        self._actor = actor
 
     @property
     def critic1_loss(self) -> float:
@@ -70,19 +73,33 @@ class TD3Stats:
         return None if self._actor is None else self._actor.item()
 
     def __repr__(self) -> str:
-        losses = ("critic1_loss", "critic2_loss", "actor_loss")
-        return f"TD3Stats({', '.join(f'{name}={getattr(self, name)}' for name in losses)})"
+        return (
+            f"TD3Stats(critic1_loss={self.critic1_loss}, critic2_loss={self.critic2_loss}, "
+            f"actor_loss={self.actor_loss})"
+        )
 
 
 class TD3(OffPolicyAlgorithm[TD3Stats]):
     """Twin critics, a delayed actor and a smoothed target action.
 
-    `policy(obs)` gives actions within ±`max_action`; a critic's `q(obs, act)` has shape (B,) or
-    (B, 1). `policy_noise` and `noise_clip` are fractions of `max_action`.
+    Args:
+        policy: `policy(obs)` gives actions within ±`max_action`.
+        critic: `critic(obs, act)` gives Q1, of shape (B,) or (B, 1).
+        critic2: The same for Q2. It must be another network.
+        policy_optim: Makes the policy's optimiser from its parameters.
+        critic_optim: Makes one optimiser for both critics from their parameters.
+        max_action: The bound of the actions. If it is not given it is 1, and data with larger
+            actions is refused.
+        gamma: The discount factor γ.
+        tau: The share τ of the way that a target network moves towards its network.
+        update_actor_freq: The actor and the target networks move once in so many updates.
+        n_step_return_horizon: The most rewards that a target sums before it bootstraps.
+        policy_noise: The standard deviation of the target action's noise, over `max_action`.
+        noise_clip: The bound of that noise, over `max_action`.
+        seed: The seed of the generator that draws rows and noise.
     """
 
     uses_priorities = True
-    _warned_of_actions = False
 
     def __init__(
         self,
@@ -92,7 +109,7 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
         critic2: nn.Module,
         policy_optim: OptimizerFactory = adam,
         critic_optim: OptimizerFactory = adam,
-        max_action: float = 1.0,
+        max_action: float | None = None,
         gamma: float = 0.99,
         tau: float = 0.005,
         update_actor_freq: int = 2,
@@ -102,6 +119,9 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
         seed: int = 0,
     ) -> None:
         super().__init__(gamma=gamma, n_step_return_horizon=n_step_return_horizon, seed=seed)
+        self._is_bound_given = max_action is not None
+        if max_action is None:
+            max_action = 1.0
         if critic is critic2:
             raise ValueError("critic and critic2 must be two networks, not one network twice")
         if max_action == 0:
@@ -126,15 +146,16 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
     @torch.no_grad()
     def act(self, obs: Numbers) -> Array:
         """Return the policy's action, with no noise, for an observation or a batch of them."""
-        weight = next(self.parameters())
-        seen = to_torch(self._observe(to_numpy(obs)), weight.dtype, weight.device)
+        parameter = next(self.parameters())
+        policy_input = to_torch(self._observe(to_numpy(obs)), parameter.dtype, parameter.device)
         modes = {module: module.training for module in self.policy.modules()}
         try:
-            action: Tensor = self.policy.eval()(seen)
+            action: Tensor = self.policy.eval()(policy_input)
         finally:
             for module, training in modes.items():
                 module.training = training
-        return to_numpy(action.to(torch.promote_types(action.dtype, torch.float32)))
+        at_least_float32 = torch.promote_types(action.dtype, torch.float32)
+        return to_numpy(action.to(at_least_float32))
 
     def train(self, mode: bool = True) -> Self:
         """Set the mode of the policy and the critics. Targets stay in evaluation mode."""
@@ -143,21 +164,22 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
             target.eval()
         return self
 
-    def _preprocess_batch(
-        self, batch: Batch[Array], buffer: ReplayBuffer, indices: Indices
-    ) -> Batch[Array]:
-        batch = super()._preprocess_batch(batch, buffer, indices)
-        size = magnitude(batch.leaf("act"))
-        if size > 1.001 * self.max_action and not self._warned_of_actions:  # beyond rounding
-            message = f"the data's actions reach {size:g}, but max_action is {self.max_action:g}"
-            warnings.warn(message, stacklevel=4)
-            self._warned_of_actions = True
-        return batch
+    def _require_learnable(self, rows: Batch[Array]) -> None:
+        super()._require_learnable(rows)
+        if self._is_bound_given:
+            return
+        largest_action = magnitude(rows.leaf("act"))
+        if largest_action > 1.001 * self.max_action:  # by more than rounding
+            raise ValueError(
+                f"the data's actions reach {largest_action:g}, but max_action is 1 by default: "
+                "give the environment's bound as max_action"
+            )
 
     def _update_with_batch(self, batch: Transitions) -> TD3Stats:
-        critic1_loss, critic2_loss = self._step_critics(batch, self._target(batch))
+        target = self._target(batch)
+        critic1_loss, critic2_loss = self._step_critics(batch, target)
         self._updates += 1
-        if self._updates % self.update_actor_freq:
+        if self._updates % self.update_actor_freq != 0:
             return TD3Stats(critic1_loss, critic2_loss, None)
         actor_loss = self._step_actor(batch)
         polyak_step(self.policy_target, self.policy, self.tau)
@@ -195,7 +217,8 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
 
     def _step_actor(self, batch: Transitions) -> Tensor:
         action = self.policy(batch.obs)
-        loss = self._actor_loss(q_values(self.critic, batch.obs, action), action, batch)
+        q = q_values(self.critic, batch.obs, action)
+        loss = self._actor_loss(q, action, batch)
         _descend(self.policy_optim, loss)
         return loss.detach()
 
@@ -204,12 +227,12 @@ class TD3(OffPolicyAlgorithm[TD3Stats]):
         return -q.mean()
 
     def _settings(self) -> dict[str, object]:
-        return {"algorithm": "TD3", "max_action": self.max_action, **super()._settings()}
+        return {"algorithm": "TD3", "max_action": self.max_action}
 
 
 def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     """Take one step. Only the optimiser's own parameters get a gradient."""
-    weights = [w for group in optimizer.param_groups for w in group["params"] if w.requires_grad]
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
     optimizer.zero_grad()
-    torch.autograd.backward(loss, inputs=weights)
+    torch.autograd.backward(loss, inputs=[weight for weight in weights if weight.requires_grad])
     optimizer.step()

@@ -1,15 +1,17 @@
 """TD3+BC: Fujimoto and Gu, arXiv:2106.06860."""
 
+from collections.abc import Collection
 from dataclasses import asdict
-from typing import Any, Required, TypedDict, Unpack
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from rlspec.algorithm import OfflineAlgorithmFromOffPolicyAlgorithm, ProcessedBuffer
 from rlspec.buffer import ReplayBuffer
 from rlspec.leaves import Array
+from rlspec.networks import adam
 from rlspec.normalization import Normalization
+from rlspec.offline import OfflineAlgorithmFromOffPolicyAlgorithm
 from rlspec.settings import non_negative
 from rlspec.td3 import TD3, OptimizerFactory, TD3Stats
 from rlspec.transitions import Transitions
@@ -19,37 +21,78 @@ def td3bc_actor_loss(q: Tensor, action: Tensor, data_action: Tensor, alpha: floa
     """−λ · mean Q1(s, π(s)) + MSE(π(s), a), where λ = α / mean|Q1(s, π(s))| is held constant.
 
     The floor under the denominator is not the authors': their code gives NaN where Q is 0.
+
+    Args:
+        q: Q1(s, π(s)), of shape (B,).
+        action: π(s), of shape (B, act_dim).
+        data_action: The data's action a, of the same shape.
+        alpha: The weight α of Q against cloning.
     """
-    weight = alpha / q.detach().abs().mean().clamp(min=1e-8)
-    return -weight * q.mean() + mse_loss(action, data_action)
-
-
-class TD3Settings(TypedDict, total=False):
-    policy: Required[nn.Module]
-    critic: Required[nn.Module]
-    critic2: Required[nn.Module]
-    policy_optim: OptimizerFactory
-    critic_optim: OptimizerFactory
-    max_action: float
-    gamma: float
-    tau: float
-    update_actor_freq: int
-    n_step_return_horizon: int
-    policy_noise: float
-    noise_clip: float
-    seed: int
+    q_scale = q.detach().abs().mean().clamp(min=1e-8)
+    q_weight = alpha / q_scale
+    cloning_loss = mse_loss(action, data_action)
+    return -q_weight * q.mean() + cloning_loss
 
 
 class TD3BC(OfflineAlgorithmFromOffPolicyAlgorithm[TD3Stats], TD3):
     """TD3 made offline, with a cloning term in the actor's loss and normalised observations.
 
-    `alpha` weighs Q against cloning. The first `process_buffer` fits the normalisation for good.
+    Args:
+        policy: `policy(obs)` gives actions within ±`max_action`.
+        critic: `critic(obs, act)` gives Q1, of shape (B,) or (B, 1).
+        critic2: The same for Q2. It must be another network.
+        alpha: The weight α of Q against cloning in the actor's loss. 0 is pure cloning.
+        normalize_obs: Whether to normalise observations, with the mean and standard deviation of
+            the first buffer that is processed.
+        policy_optim: Makes the policy's optimiser from its parameters.
+        critic_optim: Makes one optimiser for both critics from their parameters.
+        max_action: The bound of the actions. If it is not given it is 1, and data with larger
+            actions is refused.
+        gamma: The discount factor γ.
+        tau: The share τ of the way that a target network moves towards its network.
+        update_actor_freq: The actor and the target networks move once in so many updates.
+        n_step_return_horizon: The most rewards that a target sums before it bootstraps.
+        policy_noise: The standard deviation of the target action's noise, over `max_action`.
+        noise_clip: The bound of that noise, over `max_action`.
+        seed: The seed of the generator that draws rows and noise.
     """
 
+    not_saved: Collection[str] = ("_normalization",)  # `get_extra_state` saves it
+
     def __init__(
-        self, *, alpha: float = 2.5, normalize_obs: bool = True, **settings: Unpack[TD3Settings]
+        self,
+        *,
+        policy: nn.Module,
+        critic: nn.Module,
+        critic2: nn.Module,
+        alpha: float = 2.5,
+        normalize_obs: bool = True,
+        policy_optim: OptimizerFactory = adam,
+        critic_optim: OptimizerFactory = adam,
+        max_action: float | None = None,
+        gamma: float = 0.99,
+        tau: float = 0.005,
+        update_actor_freq: int = 2,
+        n_step_return_horizon: int = 1,
+        policy_noise: float = 0.2,
+        noise_clip: float = 0.5,
+        seed: int = 0,
     ) -> None:
-        super().__init__(**settings)
+        super().__init__(
+            policy=policy,
+            critic=critic,
+            critic2=critic2,
+            policy_optim=policy_optim,
+            critic_optim=critic_optim,
+            max_action=max_action,
+            gamma=gamma,
+            tau=tau,
+            update_actor_freq=update_actor_freq,
+            n_step_return_horizon=n_step_return_horizon,
+            policy_noise=policy_noise,
+            noise_clip=noise_clip,
+            seed=seed,
+        )
         self.alpha = non_negative("alpha", alpha)
         self.normalize_obs = normalize_obs
         self._normalization: Normalization | None = None
@@ -57,15 +100,9 @@ class TD3BC(OfflineAlgorithmFromOffPolicyAlgorithm[TD3Stats], TD3):
     def _actor_loss(self, q: Tensor, action: Tensor, batch: Transitions) -> Tensor:
         return td3bc_actor_loss(q, action, batch.act, self.alpha)
 
-    def process_buffer(self, buffer: ReplayBuffer) -> ProcessedBuffer:
-        before = self._normalization
-        if self.normalize_obs and before is None and len(buffer):
+    def _fit(self, buffer: ReplayBuffer) -> None:
+        if self.normalize_obs and self._normalization is None:
             self._normalization = Normalization.fit(buffer.get(slice(None), "obs"))
-        try:
-            return super().process_buffer(buffer)
-        except BaseException:
-            self._normalization = before  # data that was refused must not set the statistics
-            raise
 
     def _observe(self, obs: Array) -> Array:
         if not self.normalize_obs:
@@ -81,12 +118,13 @@ class TD3BC(OfflineAlgorithmFromOffPolicyAlgorithm[TD3Stats], TD3):
         return {**super()._settings(), "algorithm": "TD3BC"}
 
     def get_extra_state(self) -> dict[str, Any]:
-        fitted = self._normalization and asdict(self._normalization)
-        own = {"normalize_obs": self.normalize_obs, "normalization": fitted}
+        statistics = None if self._normalization is None else asdict(self._normalization)
+        own = {"normalize_obs": self.normalize_obs, "normalization": statistics}
         return super().get_extra_state() | own
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
-        if state.get("normalize_obs") != self.normalize_obs:
+        if state["normalize_obs"] != self.normalize_obs:
             raise ValueError(f"the state is not of a TD3BC with normalize_obs={self.normalize_obs}")
-        self._normalization = state["normalization"] and Normalization(**state["normalization"])
+        statistics = state["normalization"]
+        self._normalization = None if statistics is None else Normalization(**statistics)

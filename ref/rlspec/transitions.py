@@ -12,7 +12,7 @@ from rlspec.batch import Batch
 from rlspec.columns import FIELDS, as_arrays
 from rlspec.leaves import Array, leaf_to_torch
 
-# Where a preprocessed batch has each field, in order, and the column that it stems from.
+# The path of each tensor of `Transitions` in preprocessed rows, and the key that errors call it by.
 _SOURCES = {
     ("prepared", "obs"): "obs",
     ("act",): "act",
@@ -23,7 +23,12 @@ _SOURCES = {
 
 
 class Importance(NamedTuple):
-    """What a prioritised sample asks: that the loss be weighted, and the errors reported."""
+    """What an update must do with a prioritised sample.
+
+    Attributes:
+        weight: The importance weight of each row, by which to multiply its loss.
+        set_priorities: Call it with each row's new priority, such as its absolute TD error.
+    """
 
     weight: Tensor
     set_priorities: Callable[[Tensor], None]
@@ -34,7 +39,16 @@ class Transitions:
     """Preprocessed rows. The target of a row is `rew_sum + discount * V(obs_bootstrap)`.
 
     There is no field for V, nor for the target: both move with the target networks, so every
-    update computes them afresh. `extra` has any further columns of the buffer or of preprocessing.
+    update computes them afresh.
+
+    Attributes:
+        obs: Each row's observation, as the networks see it.
+        act: Its action.
+        rew_sum: The discounted sum of its n-step window's rewards, of shape (B,).
+        discount: γ^k for a window of k steps, or 0 after a termination, of shape (B,).
+        obs_bootstrap: The observation after the window, as the networks see it.
+        importance: `None`, unless the buffer is prioritised.
+        extra: Any further columns of the buffer or of preprocessing.
     """
 
     obs: Tensor
@@ -47,26 +61,34 @@ class Transitions:
 
     @classmethod
     def from_batch(cls, batch: Batch[Array], dtype: torch.dtype, device: torch.device) -> Self:
-        """Move each column once. An extra one that holds no floats keeps its dtype."""
-        require_in_range(batch, dtype)
+        """Turn preprocessed rows into tensors.
+
+        Args:
+            batch: What `_preprocess_batch` returned.
+            dtype: The networks' dtype. An extra column that holds no floats keeps its own.
+            device: The networks' device.
+        """
+
+        def extra_to_torch(column: Array) -> Tensor:
+            is_float = column.dtype.kind == "f"
+            return leaf_to_torch(column, dtype if is_float else None, device, copy=False)
+
         obs, act, rew_sum, discount, obs_bootstrap = (
             leaf_to_torch(batch.leaf(*path), dtype, device, copy=False) for path in _SOURCES
         )
-        further = {key: each for key, each in batch.items() if key not in (*FIELDS, "prepared")}
-        extra = as_arrays(further).map(
-            lambda x: leaf_to_torch(x, dtype if x.dtype.kind == "f" else None, device, copy=False)
-        )
-        return cls(obs, act, rew_sum, discount, obs_bootstrap, extra=extra)
+        extra = {key: entry for key, entry in batch.items() if key not in (*FIELDS, "prepared")}
+        extra_tensors = as_arrays(extra).map(extra_to_torch)
+        return cls(obs, act, rew_sum, discount, obs_bootstrap, extra=extra_tensors)
 
 
 def require_in_range(batch: Batch[Array], dtype: torch.dtype) -> None:
     """Refuse NaN, and a value that overflows `dtype` or whose square would in a loss or in Adam."""
-    if "prepared" not in batch:
-        raise ValueError("_preprocess_batch must keep the columns that super() gives it")
-    squarable = math.sqrt(torch.finfo(torch.promote_types(dtype, torch.float32)).max)
-    limit = min(torch.finfo(dtype).max, squarable)
+    at_least_float32 = torch.promote_types(dtype, torch.float32)
+    largest_to_square = math.sqrt(torch.finfo(at_least_float32).max)
+    limit = min(torch.finfo(dtype).max, largest_to_square)
     for path, key in _SOURCES.items():
-        if not math.isfinite(size := magnitude(batch.leaf(*path))):
+        size = magnitude(batch.leaf(*path))
+        if not math.isfinite(size):
             raise ValueError(f"key {key!r} holds NaN or infinity")
         if size > limit:
             raise ValueError(f"key {key!r} reaches {size:g}; networks in {dtype} take {limit:g}")
@@ -74,4 +96,6 @@ def require_in_range(batch: Batch[Array], dtype: torch.dtype) -> None:
 
 def magnitude(values: Array) -> float:
     """The largest absolute value, found without a copy."""
-    return max(float(values.real.max(initial=0)), -float(values.real.min(initial=0)))
+    highest = float(values.real.max(initial=0))
+    lowest = float(values.real.min(initial=0))
+    return max(highest, -lowest)

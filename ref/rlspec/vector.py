@@ -1,12 +1,13 @@
 """One ring for each of several environments."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from rlspec.batch import Tree
-from rlspec.buffer import Indices, ReplayBuffer, adjacent, uninterrupted
+from rlspec.buffer import Indices, ReplayBuffer, adjacent, ring_spans, uninterrupted
 from rlspec.columns import Columns, Pairs, as_arrays
 from rlspec.leaves import Array
 from rlspec.settings import whole_number
@@ -17,11 +18,17 @@ class VectorReplayBuffer(ReplayBuffer):
 
     Environment e has the slots from `e * ring_size` on. Draws are uniform over all rows.
     "Oldest first" means environment by environment.
+
+    Args:
+        total_size: The number of rows that it can hold, over all environments.
+        buffer_num: The number of environments.
+        seed: The seed of the generator that draws its samples.
     """
 
     def __init__(self, total_size: int, buffer_num: int, seed: int = 0) -> None:
         self.buffer_num = whole_number("buffer_num", buffer_num, minimum=1)
-        self.ring_size = -(-whole_number("total_size", total_size, minimum=1) // self.buffer_num)
+        total_size = whole_number("total_size", total_size, minimum=1)
+        self.ring_size = math.ceil(total_size / self.buffer_num)
         super().__init__(self.ring_size * self.buffer_num, seed)
 
     @classmethod
@@ -35,14 +42,19 @@ class VectorReplayBuffer(ReplayBuffer):
         return int(self._lengths().sum())
 
     def add(self, rows: Tree, buffer_ids: Sequence[int] | Array | None = None) -> Indices:
-        """Store one step of each environment named, or of all. Return the index of each row."""
+        """Store one step of several environments, all or none. Return the index of each row.
+
+        Args:
+            rows: One row for each environment that is named.
+            buffer_ids: The numbers of those environments, or `None` for all, in order.
+        """
         ids = np.arange(self.buffer_num) if buffer_ids is None else self._known(buffer_ids)
         indices: Indices = ids * self.ring_size + self._counts[ids] % self.ring_size
-        if not (self._written and len(ids)):  # no columns, or nothing, to check the rows against
-            if len(as_arrays(rows)) != len(ids):
-                raise ValueError(f"expected a row for each of {len(ids)} environments")
-            if not len(ids):
-                return indices
+        is_first_or_empty = self._written == 0 or len(ids) == 0  # otherwise `admit` counts them
+        if is_first_or_empty and len(as_arrays(rows)) != len(ids):
+            raise ValueError(f"expected a row for each of {len(ids)} environments")
+        if len(ids) == 0:
+            return indices
         columns = self._columns if self._written else self._allocate(as_arrays(rows)[0])
         columns, pairs = columns.admit(rows, ids.shape)
         counts = self._counts + np.bincount(ids, minlength=self.buffer_num)
@@ -53,7 +65,8 @@ class VectorReplayBuffer(ReplayBuffer):
         ids = np.asarray(buffer_ids)
         if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
             raise TypeError(f"buffer_ids must be a list of integers, got {buffer_ids!r}")
-        if len(set(ids.tolist()).intersection(range(self.buffer_num))) != len(ids):
+        distinct_valid_ids = set(ids.tolist()).intersection(range(self.buffer_num))
+        if len(distinct_valid_ids) != len(ids):
             raise ValueError(f"buffer_ids must differ and be 0 to {self.buffer_num - 1}, got {ids}")
         return ids.astype(np.int64)
 
@@ -66,13 +79,18 @@ class VectorReplayBuffer(ReplayBuffer):
         self._counts = np.zeros(self.buffer_num, np.int64)  # rows ever written to each ring
 
     def _lengths(self) -> Indices:
+        """Return the number of live rows in each ring."""
         return np.minimum(self._counts, self.ring_size)
 
     def _starts(self) -> Indices:
+        """Return the first slot of each ring."""
         return np.arange(self.buffer_num) * self.ring_size
 
-    def _spans(self) -> list[slice]:
-        return list(map(slice, self._starts(), self._starts() + self._lengths()))
+    def _spans_by_age(self) -> list[slice]:
+        spans = []
+        for start, written in zip(self._starts().tolist(), self._counts.tolist(), strict=True):
+            spans += ring_spans(start, written, self.ring_size)
+        return spans
 
     def _holds(self, indices: Array) -> Array:
         ring, slot = np.divmod(indices.astype(np.int64), self.ring_size)
@@ -80,16 +98,14 @@ class VectorReplayBuffer(ReplayBuffer):
         return np.asarray((ring >= 0) & (ring < self.buffer_num) & (slot < written))
 
     def _slots(self, ranks: Indices) -> Indices:
-        below = self._lengths().cumsum() - self._lengths()
-        ring = below.searchsorted(ranks, side="right") - 1
-        return np.asarray(self._starts()[ring] + ranks - below[ring])
-
-    def _ordered(self) -> Indices:
-        rings = zip(self._starts(), self._counts - self._lengths(), self._counts, strict=True)
-        return np.concatenate([start + np.arange(*held) % self.ring_size for start, *held in rings])
+        lengths = self._lengths()
+        first_ranks = lengths.cumsum() - lengths
+        ring = first_ranks.searchsorted(ranks, side="right") - 1
+        return np.asarray(self._starts()[ring] + ranks - first_ranks[ring])
 
     def _newest(self) -> Indices:
-        return (self._starts() + (self._counts - 1) % self.ring_size)[self._counts > 0]
+        newest = self._starts() + (self._counts - 1) % self.ring_size
+        return newest[self._counts > 0]
 
     def _adjacent(self, indices: Indices, step: int) -> Indices:
         ring, slot = np.divmod(indices, self.ring_size)

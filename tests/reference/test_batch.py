@@ -287,3 +287,13 @@ def test_the_free_functions_stack_tensors_that_numpy_refuses():
     assert to_numpy((row, 2 * row)).tolist() == [[1, 1], [2, 2]]
     to_torch([row, 2 * row]).sum().backward()
     assert row.grad.tolist() == [3, 3]
+
+
+MASKED = np.ma.array([1, -999], mask=[False, True])
+
+
+@pytest.mark.parametrize("value", [[MASKED, MASKED], ([[0, 0]], [MASKED]), [np.ones(2), MASKED]])
+@pytest.mark.parametrize("convert", [to_torch, to_numpy, lambda value: Batch(a=value)])
+def test_a_masked_array_in_a_list_is_refused_as_it_is_alone(convert, value):
+    with pytest.raises(TypeError, match="would lose its mask"):
+        convert(value)

@@ -268,3 +268,11 @@ def test_a_window_takes_any_index_and_has_its_shape(index):
 def test_reading_an_empty_buffer_is_explained(read, index):
     with pytest.raises(IndexError, match=r"buffer (is empty|holds 0 rows)"):
         read(ReplayBuffer(2), index)
+
+
+def test_a_buffer_shows_its_size_and_columns():
+    assert repr(ReplayBuffer(4)) == "<ReplayBuffer: 0 of 4 rows>"
+    assert repr(filled(4, row(0, info={"frame": np.zeros((2, 3), np.uint8)}))) == (
+        "<ReplayBuffer: 1 of 4 rows, obs float32[1], act float32[1], rew float64, terminated bool, "
+        "truncated bool, obs_next float32[1], info.frame uint8[2, 3]>"
+    )

@@ -1,5 +1,6 @@
 """The parts on which a user builds another algorithm."""
 
+import pydoc
 from dataclasses import FrozenInstanceError
 from inspect import signature
 
@@ -8,10 +9,18 @@ import pytest
 import torch
 from torch import nn
 
-from rlspec import TD3, TD3BC, Actor, Critic, OfflineAlgorithm, OffPolicyAlgorithm, Transitions
+from rlspec import (
+    TD3,
+    TD3BC,
+    Actor,
+    Critic,
+    OfflineAlgorithm,
+    OffPolicyAlgorithm,
+    ReplayBuffer,
+    Transitions,
+)
 from rlspec.networks import adam, polyak_step
 from rlspec.settings import non_negative, whole_number
-from rlspec.td3bc import TD3Settings
 from tests.reference.rows import learner, steps
 
 
@@ -27,8 +36,17 @@ def test_settings_go_by_name(cls):
         cls.__init__(None, 0)
 
 
-def test_td3bc_declares_the_types_of_all_that_td3_takes():
-    assert TD3Settings.__annotations__.keys() == signature(TD3).parameters.keys()
+def test_td3bc_names_all_that_td3_takes_with_the_same_defaults():
+    own, td3s = dict(signature(TD3BC).parameters), dict(signature(TD3).parameters)
+    assert (own.pop("alpha").default, own.pop("normalize_obs").default) == (2.5, True)
+    assert own == td3s
+    assert len(td3s) == 13
+
+
+@pytest.mark.parametrize("cls", [TD3, TD3BC, Actor, Critic, OffPolicyAlgorithm, ReplayBuffer])
+def test_help_explains_every_argument(cls):
+    text = pydoc.render_doc(cls, renderer=pydoc.plaintext)
+    assert [name for name in signature(cls).parameters if f"  {name}: " not in text] == []
 
 
 @pytest.mark.parametrize("check", [whole_number, non_negative])

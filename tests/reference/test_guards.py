@@ -1,4 +1,4 @@
-"""What a learner refuses, warns of and leaves alone."""
+"""What a learner refuses, and what it leaves alone."""
 
 import copy
 import warnings
@@ -21,7 +21,6 @@ def typed(dtype, cls=TD3, **settings):
     return learner(cls, **{name: network.to(dtype) for name, network in named}, **settings)
 
 
-@pytest.mark.filterwarnings("ignore:the data's actions")
 @pytest.mark.parametrize("key", ["obs", "act", "rew", "obs_next"])
 @pytest.mark.parametrize(
     ("dtype", "value"),
@@ -64,27 +63,26 @@ def with_action(value):
     return filled(1, row(0, act=np.float32([value])))
 
 
-@pytest.mark.parametrize("action", [2, -2])
+@pytest.mark.parametrize("action", [2, -2, 1.002])
 @pytest.mark.parametrize("cls", [TD3, TD3BC])
-def test_actions_beyond_the_bound_give_one_warning(cls, action):
-    algorithm = learner(cls, policy=Actor(1, 1, 0.1, 4), max_action=0.1)
+def test_actions_beyond_the_default_bound_are_refused(cls, action):
+    algorithm = learner(cls)
     use = algorithm.process_buffer if cls is TD3BC else partial(algorithm.update, sample_size=0)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for value in (0.1, 0.10005, action, 3):
-            use(with_action(value))
-    assert [str(each.message) for each in caught] == [
-        "the data's actions reach 2, but max_action is 0.1"
-    ]
+    use(with_action(1.0009))  # rounding
+    before = weights(algorithm)
+    with pytest.raises(ValueError, match=f"actions reach {abs(action)}, .*give .* as max_action"):
+        use(with_action(action))
+    assert torch.equal(weights(algorithm), before)
 
 
-def test_an_action_just_beyond_rounding_gives_the_warning():
-    algorithm = learner(TD3)
+def test_a_bound_that_the_caller_gave_is_trusted():
     with warnings.catch_warnings(action="error"):
-        algorithm.update(filled(1, row(0, act=[1.001])), 0)
-    with pytest.warns(UserWarning, match=r"reach 1\.002") as caught:
-        algorithm.update(filled(1, row(0, act=[1.002])), 0)
-    assert [each.filename for each in caught] == [__file__]
+        data = learner(max_action=1).process_buffer(with_action(2))
+        assert learner(TD3, max_action=1).update(with_action(2), 0).critic1_loss > 0
+    other = learner()
+    other.process_buffer(with_action(0))
+    with pytest.raises(ValueError, match="actions reach 2"):
+        other.update(data, 0)
 
 
 @pytest.mark.parametrize("outer", [True, False])
@@ -129,11 +127,18 @@ def stepped(algorithm):
 
 
 def format_1(algorithm):
-    state = stepped(algorithm).state_dict()
-    extra = state["_extra_state"]
-    del extra["settings"]
-    extra.update(format=1, updates=extra.pop("counters")["_updates"])
-    return state
+    extra = {
+        "format": 1,
+        "updates": stepped(algorithm)._updates,
+        "generator": algorithm._generator.bit_generator.state,
+        "policy_optim": algorithm.policy_optim.state_dict(),
+        "critic_optim": algorithm.critic_optim.state_dict(),
+    }
+    if isinstance(algorithm, TD3BC):
+        extra |= {
+            key: algorithm.get_extra_state()[key] for key in ("normalize_obs", "normalization")
+        }
+    return algorithm.state_dict() | {"_extra_state": extra}
 
 
 def saved(**settings):
@@ -160,6 +165,7 @@ def stored(number):
         ({}, partial(saved, policy_optim=SGD), "policy_optim 'SGD', but here it is 'Adam'"),
         ({"critic_optim": torch.optim.Adamax}, saved, "critic_optim 'Adam'"),
         ({"cls": TD3}, lambda: stored(1)["state"], "algorithm 'TD3BC'"),
+        ({"cls": WithAnotherOptimizer}, lambda: stored(3)["state"], "spare_optim None"),
         ({"policy_optim": SGD}, lambda: stored(1)["state"], "not of SGD: it lacks.*momentum"),
         ({}, lambda: format_1(learner(critic_optim=SGD)), "not of Adam: it lacks.*betas"),
         ({}, lambda: format_1(learner(TD3)), "algorithm 'TD3'"),
@@ -173,6 +179,12 @@ def test_a_state_that_would_mean_something_else_is_refused(settings, state, mess
     assert torch.equal(weights(stepped(algorithm)), weights(stepped(twin)))
 
 
+def test_format_1_opens_in_a_subclass_with_an_optimiser_that_it_lacks():
+    first, second = learner(), learner(WithAnotherOptimizer, weights_seed=1)
+    second.load_state_dict(format_1(first))
+    assert torch.equal(weights(stepped(first)), weights(stepped(second)))
+
+
 def test_a_td3_of_format_1_resumes_also_from_an_older_torch():
     first, second = learner(TD3), learner(TD3, weights_seed=1)
     state = format_1(first)
@@ -181,7 +193,9 @@ def test_a_td3_of_format_1_resumes_also_from_an_older_torch():
     assert torch.equal(weights(stepped(first)), weights(stepped(second)))
 
 
-@pytest.mark.parametrize(("number", "cls"), [(2, TD3BC), (2, WithAnotherOptimizer), (3, TD3BC)])
+@pytest.mark.parametrize(
+    ("number", "cls"), [(2, TD3BC), (2, WithAnotherOptimizer), (3, TD3BC), (4, TD3BC)]
+)
 def test_a_stored_state_opens_whole(number, cls):
     algorithm = learner(cls, weights_seed=1, seed=5)
     algorithm.load_state_dict(stored(number)["state"])

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 from rlspec import (
     Batch,
@@ -15,11 +14,13 @@ from rlspec import (
     OffPolicyAlgorithm,
     Transitions,
 )
-from tests.reference.rows import filled, learner, row, steps, through_a_file, weights
+from tests.reference.rows import DATA, filled, learner, row, steps, through_a_file, weights
 
 
 class Regression(OffPolicyAlgorithm):
     """Holds each sort of thing that training changes, in each place where people keep it."""
+
+    not_saved = ("seen",)
 
     def __init__(self, seed=0, horizon=1):
         super().__init__(gamma=0.5, n_step_return_horizon=horizon, seed=seed)
@@ -87,11 +88,22 @@ def test_settings_stay_the_loaders_and_an_optimiser_comes_back_whole():
     assert algorithm.policy_optim.param_groups[0]["lr"] == 3e-4
 
 
-def test_weights_alone_load_as_they_were_saved_before_format_3():
-    saved, holder = Regression(), nn.ModuleDict({"agent": Regression(seed=1)})
-    with pytest.warns(UserWarning, match="weights alone"):
-        holder.load_state_dict({f"agent.{name}": w for name, w in saved.named_parameters()})
-    assert torch.equal(weights(holder), weights(saved))
+def test_weights_alone_load_only_if_that_is_asked_for():
+    stored, algorithm = torch.load(DATA / "state-weights-alone.pt"), Regression(seed=1)
+    with pytest.raises(RuntimeError, match=r"weights alone.*strict=False"):
+        algorithm.load_state_dict(stored)
+    assert algorithm.load_state_dict(stored, strict=False).missing_keys == ["_extra_state"]
+    assert all(torch.equal(weight, stored[name]) for name, weight in algorithm.named_parameters())
+
+
+@pytest.mark.parametrize("used", [0, 2])
+@pytest.mark.parametrize("number", [3, 4])
+def test_a_stored_state_of_an_own_algorithm_opens_whole(number, used):
+    stored = torch.load(DATA / f"state-own-format-{number}.pt", weights_only=True)
+    algorithm = trained(Offline(seed=1), used)
+    algorithm.load_state_dict(stored["state"])
+    assert algorithm.steps == 3
+    np.testing.assert_allclose(weights(trained(algorithm, 4)), stored["four updates later"], 1e-4)
 
 
 class AddsColumns(OffPolicyAlgorithm):
@@ -140,16 +152,6 @@ def test_a_reward_is_changed_at_each_step_of_a_window(cls):
         algorithm.update(algorithm.process_buffer(source) if cls is Offline else source, 0)
     assert algorithm.seen.rew_sum.tolist() == [-4.5, -4.5, -3]
     assert source[:].rew.tolist() == [1, 1, 1]
-
-
-def test_a_reward_that_is_changed_in_the_wrong_place_gives_a_warning():
-    class Shifts(Offline):
-        def _preprocess_batch(self, batch, buffer, indices):
-            batch.rew[:] -= 1
-            return super()._preprocess_batch(batch, buffer, indices)
-
-    with pytest.warns(UserWarning, match="override _reward"):
-        Shifts().process_buffer(steps())
 
 
 def test_preprocessing_must_build_on_that_of_the_base():

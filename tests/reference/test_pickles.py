@@ -85,3 +85,9 @@ def test_a_prioritised_buffer_keeps_its_priorities_and_their_maximum():
     assert buffer.sample(8)[1].tolist() == [0, 1, 3, 2, 0, 2, 2, 1]
     buffer.add(row(5))
     assert buffer.sample(0)[0].weight.tolist() == pytest.approx([1 / 3, 1 / 2, 1, 1 / 4])
+
+
+def test_a_prioritised_buffer_opens_under_the_later_name_of_its_tree():
+    buffer = stored("buffer-prioritized-sum-tree")
+    assert numbers(buffer) == [1, 2, 3]
+    assert buffer.sample(0)[0].weight.tolist() == pytest.approx([1, 1 / 2, 1 / 4])

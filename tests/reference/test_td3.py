@@ -132,7 +132,7 @@ def test_the_defaults_are_the_papers(cls):
     defaults |= {"alpha": 2.5, "normalize_obs": True} if cls is TD3BC else {}
     assert {name: getattr(algorithm, name) for name in defaults} == defaults
     assert algorithm.policy_optim.defaults["lr"] == algorithm.critic_optim.defaults["lr"] == 3e-4
-    assert algorithm.get_extra_state()["generator"] == np.random.default_rng(0).bit_generator.state
+    assert algorithm._generator.random() == np.random.default_rng(0).random()
     assert Actor(1, 1).layers[2].weight.shape == Critic(1, 1).layers[2].weight.shape == (256, 256)
 
 
@@ -170,10 +170,10 @@ def test_a_state_of_format_1_opens_whole():
     [
         (lambda: trained(learner(critic2=Critic(1, 1, 5)), 1).state_dict(), {}, "size mismatch"),
         (lambda: learner(TD3).state_dict(), {}, "algorithm 'TD3', but here it is 'TD3BC'"),
-        (lambda: {"_extra_state": {"format": 4}}, {}, "has format 4"),
+        (lambda: {"_extra_state": {"format": 5}}, {}, "has format 5"),
         (lambda: {"_extra_state": {"format": 0}}, {}, "has format 0"),
         (lambda: {"_extra_state": learner().get_extra_state()}, {}, "Missing key"),
-        (lambda: dict(learner().named_parameters()), {}, "Missing key.*_extra_state"),
+        (lambda: dict(learner().named_parameters()), {}, "weights alone.*strict=False"),
         (lambda: learner().state_dict(), {"assign": True}, "assign"),
     ],
 )

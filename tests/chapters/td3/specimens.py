@@ -258,21 +258,26 @@ class ClampsAtOne(Targets):
 @td3
 class ForgetsItsOptimiser(rlspec.TD3):
     def set_extra_state(self, state):
-        super().set_extra_state({**state, "critic_optim": self.critic_optim.state_dict()})
+        own = self.critic_optim.state_dict()
+        super().set_extra_state(state)
+        self.critic_optim.load_state_dict(own)
 
 
 @breaks("td3.resume", "the random stream got lost")
 @td3
 class ForgetsItsRandomStream(rlspec.TD3):
     def set_extra_state(self, state):
-        super().set_extra_state({**state, "generator": self._generator.bit_generator.state})
+        own = self._generator.bit_generator.state
+        super().set_extra_state(state)
+        self._generator.bit_generator.state = own
 
 
 @breaks("td3.resume", "the update counter got lost")
 @td3
 class ForgetsItsCounter(rlspec.TD3):
     def set_extra_state(self, state):
-        super().set_extra_state({**state, "counters": {"_updates": 0}})
+        super().set_extra_state(state)
+        self._updates = 0
 
 
 @breaks("td3.resume", "the target networks got lost")
