@@ -15,6 +15,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 Value = TypeVar("Value")
 
@@ -30,6 +31,7 @@ PROCESS_RESOURCES = (
     queue.Queue,
     weakref.ref,
     torch.device,
+    RemovableHandle,
 )
 
 # The attributes with which torch and rlspec keep their own books in a module.
