@@ -50,8 +50,9 @@ def test_the_guides_adapter_is_short_and_passes_once_the_buffer_is_mended(check,
 
 def test_the_page_on_algorithms_shows_its_example_whole_and_documents_each_name():
     page, examples = PAGES[ROOT / "docs/own-algorithm.md"], ROOT / "docs/examples"
-    online, offline, adapter = re.findall("```python\n(.*?)```", page, re.DOTALL)
+    online, offline, normalized, adapter = re.findall("```python\n(.*?)```", page, re.DOTALL)
     assert (examples / "sac.py").read_text().endswith(f"{online}\n\n{offline}")
+    assert (examples / "sac_normalized.py").read_text() == normalized
     assert (examples / "sac_adapter.py").read_text() == adapter
     prose = re.sub("```.*?```", "", page, flags=re.DOTALL)
     imported = re.search(r"from rlspec import \((.*?)\)", online, re.DOTALL)[1]

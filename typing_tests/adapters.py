@@ -13,7 +13,6 @@ from rlspec_properties import (
     Row,
     Rows,
     SavingAdapter,
-    SequenceSpec,
     StackAdapter,
     strategies,
 )
@@ -58,7 +57,7 @@ class Saved(Right, SavingAdapter):
 class Stacked(StackAdapter):
     padding = "zeros"  # type: ignore[assignment]
 
-    def __init__(self, spec: SequenceSpec) -> None:
+    def __init__(self, spec: BufferSpec) -> None:
         assert_type(spec.window, int)
 
 

@@ -44,9 +44,9 @@ class SAC(OffPolicyAlgorithm[float]):
         log_density = -(noise**2 + (2 * torch.pi * std**2).log()) / 2
         return act, (log_density - (1 - act**2 + 1e-6).log()).sum(dim=-1)
 
-    def value(self, critics: nn.Module, obs: Tensor, act: Tensor, log_prob: Tensor) -> Tensor:
+    def value(self, critics: nn.ModuleList, obs: Tensor, act: Tensor, log_prob: Tensor) -> Tensor:
         """min Q(s, a) − α · log π(a | s)"""
-        q = torch.cat([critic(obs, act) for critic in critics.children()], dim=-1)
+        q = torch.cat([critic(obs, act) for critic in critics], dim=-1)
         return q.amin(dim=-1) - self.log_alpha.detach().exp() * log_prob
 
     def next_value(self, batch: Transitions, act: Tensor, log_prob: Tensor) -> Tensor:

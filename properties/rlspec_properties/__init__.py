@@ -35,35 +35,21 @@ __all__ = [
     "LoaderAdapter",
     "OfflineAdapter",
     "PriorityAdapter",
-    "PrioritySpec",
     "PriorityVectorAdapter",
-    "PriorityVectorSpec",
     "ReturnsAdapter",
-    "ReturnsSpec",
     "Row",
     "Rows",
     "SavingAdapter",
-    "SequenceSpec",
     "SliceAdapter",
     "StackAdapter",
     "TorchLearner",
     "Unsupported",
     "VectorAdapter",
     "VectorReturnsAdapter",
-    "VectorReturnsSpec",
-    "VectorSpec",
     "VectorWritingAdapter",
     "Weights",
     "replay",
 ]
-
-# One spec has every setting.
-PrioritySpec = BufferSpec
-PriorityVectorSpec = BufferSpec
-ReturnsSpec = BufferSpec
-SequenceSpec = BufferSpec
-VectorReturnsSpec = BufferSpec
-VectorSpec = BufferSpec
 
 
 def replay(target: str, subject: str, rule: str, case: Case, device: str = "cpu") -> int:

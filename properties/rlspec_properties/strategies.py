@@ -32,11 +32,12 @@ from rlspec_properties.chapters.dataset.cases import DatasetFile
 from rlspec_properties.chapters.td3.cases import Probe, Problem, SelfLoop
 from rlspec_properties.chapters.td3.strategies import problems
 
+# Stored repro scripts use these two names.
 Leaf = LeafRecipe
 Treadmill = SelfLoop
 
 
-# `History` has every setting. These give some of them other defaults, and take them by position.
+# Stored repro scripts name these. Each is a `History` with the defaults that they rely on.
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlspec_properties.core.chance import expect_counts, expect_spread, normal_below
+from rlspec_properties.core.chance import expect_counts, expect_spread
 from rlspec_properties.core.verdicts import Violation
 
 
@@ -39,7 +39,3 @@ def test_a_wrong_spread_is_refused(value):
 def test_a_count_of_nan_is_refused():
     with pytest.raises(Violation):
         expect_counts(str, [np.nan], 10, 0.5, "kind")
-
-
-def test_the_normal_distribution():
-    assert normal_below(3.92, 2) == pytest.approx(0.975, abs=1e-4)

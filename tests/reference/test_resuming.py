@@ -403,6 +403,15 @@ def test_parts_that_were_added_after_the_constructor_are_saved():
         learner().load_state_dict(state)
 
 
+def test_an_optimiser_never_gets_the_state_of_another_class():
+    saver, loader = learner(critic_optim=torch.optim.SGD), learner()
+    loader.critic_optim = torch.optim.SGD(saver.critic_optim.param_groups[0]["params"])
+    loader.process_buffer(steps())
+    with pytest.raises(ValueError, match="critic_optim 'SGD', but here it is 'Adam'"):
+        loader.load_state_dict(saver.state_dict())
+    assert isinstance(loader.critic_optim, torch.optim.SGD)
+
+
 def test_an_algorithm_within_another_saves_itself():
     def make():
         inner = [holding([("array", ["list"])], seed) for seed in range(2)]

@@ -43,10 +43,6 @@ def expect_spread(what: str, values: Array, std: float, kind: str) -> None:
         raise Violation(what, f"a standard deviation of {std:.4g}", seen, kind)
 
 
-def normal_below(bound: float, std: float) -> float:
-    return (1 + math.erf(bound / std / math.sqrt(2))) / 2
-
-
 def _relative_entropy(seen: Array, chance: Array) -> Array:
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(seen <= 0, 0.0, seen * np.log(seen / chance))

@@ -123,7 +123,10 @@ class Resumable(nn.Module, metaclass=_SnapshotAfterInit):
 
         self._load_changes(without(left_out, state["changes"]), left_out)
         holdings = self._as_built.holdings(self, left_out)
-        for name, part in find_parts(self, holdings).items():
+        restored_parts = find_parts(self, holdings)
+        # Undoing this module's training may have brought back a part that it had replaced.
+        require_same(_class_names(parts), _class_names(restored_parts))
+        for name, part in restored_parts.items():
             with loading(name):
                 set_state(part, Unpacker().unpack(state["parts"][name]))
         for name, weight in find_weights(holdings).items():

@@ -4,7 +4,7 @@ from sac import OfflineSAC
 from sac_adapter import Adapter
 
 import rlspec
-from rlspec import Batch, ProcessedBuffer, ReplayBuffer, Transitions
+from rlspec import Batch, ProcessedBuffer, ReplayBuffer, Transitions, n_step_windows
 from rlspec.normalization import Normalization
 from rlspec_properties.adapters import ref
 from rlspec_properties.adapters.ref.learners import CountingTD3BC
@@ -152,6 +152,38 @@ class TakesTheNextSlot(OfflineSAC):
         rows = super()._preprocess_batch(batch, buffer, indices)
         following = np.minimum(indices + 1, len(buffer) - 1)
         return Batch(rows, act_next=buffer.get(following, "act")).to_numpy()
+
+
+class Normalizes(OfflineSAC):
+    """It is sound. Its windows have two steps."""
+
+    def _fit(self, buffer):
+        self.n_step_return_horizon = 2
+        self.mean = buffer[:].obs.mean(axis=0)
+
+    def _observe(self, obs):
+        return obs - self.mean
+
+    def _reward(self, rew):
+        return rew / np.abs(rew).max()
+
+
+@breaks("offline.fully-applied", "adding 4 to every observation, which processing undoes")
+@own
+class BootstrapsFromRawObservations(Normalizes):
+    def _prepare(self, raw_obs, buffer, indices):
+        prepared = super()._prepare(raw_obs, buffer, indices)
+        return prepared | {"obs_bootstrap": prepared["obs_bootstrap"] + self.mean}
+
+
+@breaks("offline.fully-applied", "multiplying every reward by 4, which processing undoes")
+@own
+class RescalesTheFirstRewardAlone(Normalizes):
+    def _prepare(self, raw_obs, buffer, indices):
+        raw = buffer.get(indices, "rew")
+        later = n_step_windows(buffer, indices, self.gamma, 2).rew_sum - raw
+        own = {"rew": self._reward(raw), "rew_sum": self._reward(raw) + later}
+        return super()._prepare(raw_obs, buffer, indices) | own
 
 
 @breaks("offline.single-init", "targets's parameter 0 is not registered")

@@ -1,16 +1,19 @@
 """Sound algorithms that are not TD3, which no rule may accuse."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from sac import OfflineSAC
 from sac_adapter import Adapter
+from sac_normalized import NormalizedSAC
 
 from rlspec import Batch
 from rlspec_properties.adapters import ref
 from rlspec_properties.adapters.ref.learners import CountingTD3BC
-from tests.chapters.offline.specimens import own
-from tests.specimen import results
+from tests.chapters.offline.specimens import Normalizes, own
+from tests.specimen import check, results
 
 
 class NoiseFromTorch(OfflineSAC):
@@ -68,8 +71,44 @@ def test_it_passes_all_that_can_be_judged(adapter, unsupported):
     found = results(adapter, examples=2)
     assert "needs TD3's formula" in found["offline.equals-off-policy"].message
     others = {rule: each.outcome for rule, each in found.items() if each.outcome != "pass"}
-    expected = {f"offline.{rule}" for rule in (*unsupported, "once", "equals-off-policy")}
+    never_judged = "once", "equals-off-policy", "fully-applied"
+    expected = {f"offline.{rule}" for rule in (*unsupported, *never_judged)}
     assert others == dict.fromkeys(expected, "unsupported")
+
+
+class AddsAColumnThatNoOffsetChanges(OfflineSAC):
+    def _preprocess_batch(self, batch, buffer, indices):
+        rows = super()._preprocess_batch(batch, buffer, indices)
+        return Batch(rows, change=rows.obs_next - rows.obs).to_numpy()
+
+
+class NormalizesWithinItsNetworks(OfflineSAC):
+    """As batch normalisation does, while the targets see raw observations."""
+
+    def _update_with_batch(self, batch):
+        return super()._update_with_batch(replace(batch, obs=batch.obs - batch.obs.mean(dim=0)))
+
+
+class NormalizesItsTargets(OfflineSAC):
+    """The scale of the rewards has no effect on it, but only where no row bootstraps."""
+
+    def _update_with_batch(self, batch):
+        scale = (batch.rew_sum + batch.discount).abs().max()
+        return super()._update_with_batch(replace(batch, rew_sum=batch.rew_sum / scale))
+
+
+@pytest.mark.parametrize(
+    ("cls", "outcome"),
+    [
+        (Normalizes, "pass"),
+        (NormalizedSAC, "pass"),
+        (AddsAColumnThatNoOffsetChanges, "unsupported"),
+        (NormalizesWithinItsNetworks, "unsupported"),
+        (NormalizesItsTargets, "unsupported"),
+    ],
+)
+def test_only_what_processing_undoes_must_be_undone_everywhere(cls, outcome):
+    assert check(own(cls), "offline.fully-applied", examples=2).outcome == outcome
 
 
 class SoftTarget(CountingTD3BC):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from hypothesis import strategies as st
 
+from rlspec_properties.chapters.offline.changes import CHANGES, Change, on_a_grid
 from rlspec_properties.chapters.offline.driver import (
     FilledAlgorithm,
     OfflineDriver,
@@ -59,6 +60,9 @@ ALSO_NORMALIZED = Inputs(
     ],
     share=0.2,
 )
+# A power of two of rows, so that their mean is exact.
+ON_A_GRID = problems(rows=8, capacity=8, gamma=0.9, learning_rate=0.02, normalize=True)
+GRID_CORNER = Problem((1, 1), 8, 2, horizon=3, capacity=8, learning_rate=0.02, normalize=True)
 # An algorithm that keeps its own small τ and learning rate needs this long to move its targets.
 LONG = Problem((1,) * 100, 8, 2, 2, tau=0.05, learning_rate=0.003)
 CACHED = "what a network gave is cached"
@@ -183,6 +187,60 @@ def same_data(subject: OfflineDriver, problem: Problem) -> None:
         if not (is_random or np.allclose(actual[key], column, 1e-4, 1e-4, equal_nan=True)):
             what = f"{key} is not what it is from a source that has had these rows alone"
             raise Violation(what, show(column), show(actual[key]), "it depends on the slots")
+
+
+@rule("offline.fully-applied", Level.MUST, Inputs(ON_A_GRID, [GRID_CORNER], share=0.03))
+def fully_applied(subject: OfflineDriver, problem: Problem) -> None:
+    """If processing centres the observations or rescales the rewards, it does so for all that a
+    target reads: the next observation too, and every reward of an n-step window. So if the offset
+    or the scale has no effect on training where every step terminates, it has none on any data.
+
+    Source: this specification. A hook that changes `obs` alone leaves the bootstrap unnormalised.
+    """
+    rows = on_a_grid(problem.batch())
+    one_step_episodes = {**rows, "terminated": np.ones(problem.rows, bool)}
+    removed = [
+        change
+        for change in CHANGES
+        if _is_removed_by_processing(subject, problem, rows, change)
+        and not _run_difference(subject, problem, one_step_episodes, change)
+    ]
+    if not removed:
+        raise Unsupported("its processing neither centres observations nor rescales rewards")
+    for change in removed:
+        mismatch = _run_difference(subject, problem, rows, change)
+        if mismatch:
+            with after(f"{change.description}, which processing undoes", change.kind):
+                raise mismatch.remark("It has no effect if every step terminates.")
+
+
+def _is_removed_by_processing(
+    subject: OfflineDriver, problem: Problem, rows: Rows, change: Change
+) -> bool:
+    """Whether a processed column that is made from the changed one comes out exactly as before."""
+    raw_column = rows[change.key]
+    reversed_rows = {**rows, change.key: raw_column[::-1].copy()}
+    before, changed, after_reversal = (
+        FilledAlgorithm(subject, problem, each).process().columns()
+        for each in (rows, change.apply(rows), reversed_rows)
+    )
+    return any(
+        column.shape == raw_column.shape
+        and np.array_equal(column, changed[key])
+        and not np.array_equal(column, after_reversal[key])
+        for key, column in before.items()
+    )
+
+
+def _run_difference(
+    subject: OfflineDriver, problem: Problem, rows: Rows, change: Change
+) -> Violation | None:
+    """Train on the rows with and without the change, and return the first weight that differs."""
+    before, changed = (
+        FilledAlgorithm(subject, problem, each).process().train(len(problem.calls)).calls[-1]
+        for each in (rows, change.apply(rows))
+    )
+    return difference(before.number, before.after, changed.after)
 
 
 @rule("offline.fresh-targets", Level.MUST, DATASETS.and_also([LONG]))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from statistics import NormalDist
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from rlspec_properties.chapters.td3.driver import LearnerDriver
 from rlspec_properties.chapters.td3.probe import PRECISION, expect_readable, read_target_actions
 from rlspec_properties.chapters.td3.strategies import clamp_probes, noise_probes, noise_sweep
 from rlspec_properties.core.arrays import Array
-from rlspec_properties.core.chance import expect_counts, expect_spread, normal_below
+from rlspec_properties.core.chance import expect_counts, expect_spread
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Inputs, rule
 from rlspec_properties.core.verdicts import Variant, Violation, precondition, unless_broken
@@ -76,7 +77,7 @@ def _expect_normal(draws: Array, probe: Probe) -> None:
     steps = probe.std * np.arange(-2.5, 3, 0.5)
     marks = [mark for mark in (*steps, -inside, inside) if abs(mark) <= inside]
     below = [(draws < mark).sum() for mark in marks]
-    chances = [normal_below(mark, probe.std) for mark in marks]
+    chances = [NormalDist(0, probe.std).cdf(mark) for mark in marks]
     what = "the noise is not normal: it was below {:.3g} too often, or too seldom"
     expect_counts(lambda i: what.format(marks[i]), below, draws.size, chances, MISDRAWN)
 
@@ -88,7 +89,7 @@ def _expect_independent(draws: Array, probe: Probe) -> None:
         agree = (along[lag:] > 0) == (along[:-lag] > 0)
         what = f"the noise is not independent across {name}: how often signs agree {lag} apart"
         expect_counts(what.format, agree.sum(), agree.size, 0.5, MISDRAWN)
-    chance = 1 - normal_below(2 * PRECISION, probe.std)
+    chance = 1 - NormalDist(0, probe.std).cdf(2 * PRECISION)
     for name, along in axes.items():
         what = f"the noise is biased, or not independent across {name}"
         if probe.unclipped:

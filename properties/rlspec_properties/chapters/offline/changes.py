@@ -1,0 +1,46 @@
+"""Changes to a dataset that normalisation undoes, chosen so that it undoes them to the last bit."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rlspec_properties.core.rows import Rows
+
+
+class Change(NamedTuple):
+    """`kind` names the failure in which processing undoes it for the column `key` alone."""
+
+    key: str
+    description: str
+    kind: str
+    apply: Callable[[Rows], Rows]
+
+
+def _shift_observations(rows: Rows) -> Rows:
+    return {**rows, "obs": rows["obs"] + 4, "obs_next": rows["obs_next"] + 4}
+
+
+def _scale_rewards(rows: Rows) -> Rows:
+    return {**rows, "rew": rows["rew"] * 4}
+
+
+CHANGES = (
+    Change(
+        "obs",
+        "adding 4 to every observation",
+        "the next observation is not centred",
+        _shift_observations,
+    ),
+    Change(
+        "rew",
+        "multiplying every reward by 4",
+        "the later rewards of a window are not rescaled",
+        _scale_rewards,
+    ),
+)
+
+
+def on_a_grid(rows: Rows) -> Rows:
+    """Round observations to sixteenths, which float32 shifts and sums without error."""
+    return {**rows, **{key: np.round(rows[key] * 16) / 16 for key in ("obs", "obs_next")}}
