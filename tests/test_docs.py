@@ -1,10 +1,13 @@
 """The manual's commands, scripts and links. pytest itself runs its `pycon` blocks."""
 
 import doctest
+import gc
 import re
 import shlex
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import Popen
 
 import pytest
 
@@ -12,6 +15,7 @@ from rlspec_properties.adapters import LIBRARIES
 from rlspec_properties.cli import main
 from rlspec_properties.runner.known import read_known
 from rlspec_properties.runner.passes import read_passes
+from tests import specimen
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
@@ -46,6 +50,24 @@ def test_the_guides_adapter_is_short_and_passes_once_the_buffer_is_mended(check,
     (tmp_path / "mended.py").write_text(mended + adapter.partition("\n")[2])
     run = check(f"{tmp_path}/mended.py:Adapter")
     assert (run.code, run.outcomes()["Adapter", "buffer.fifo"]) == (0, "pass")
+
+
+def test_the_remote_adapter_blames_its_server_and_leaves_no_process(tmp_path, monkeypatch):
+    adapter = block("python", "import json\n")
+    assert adapter == (ROOT / "docs/examples/remote_adapter.py").read_text()
+    server = (ROOT / "docs/examples/remote_server.py").read_text()
+    (tmp_path / "remote_server.py").write_text(server.replace("elif rows:", "elif len(rows) > 1:"))
+    (tmp_path / "faulty_remote.py").write_text(adapter)
+    monkeypatch.syspath_prepend(tmp_path)
+    module, started = import_module("faulty_remote"), []
+    monkeypatch.setattr(
+        module, "Popen", lambda *a, **k: started.append(Popen(*a, **k)) or started[-1]
+    )
+
+    result = specimen.check(module.Adapter, "buffer.fifo", examples=2)
+    gc.collect()
+    assert (result.outcome, "cannot sample" in result.message) == ("fail", True)
+    assert {process.poll() for process in started} == {0}
 
 
 def test_the_page_on_algorithms_shows_its_example_whole_and_documents_each_name():

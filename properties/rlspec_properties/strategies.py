@@ -15,6 +15,7 @@ from rlspec_properties.chapters.buffers.cases import (
     OddRow,
     OddUpdate,
 )
+from rlspec_properties.chapters.buffers.for_users import operations, transitions
 from rlspec_properties.chapters.buffers.schema import Schema
 from rlspec_properties.chapters.buffers.steps import (
     Add,
@@ -27,7 +28,7 @@ from rlspec_properties.chapters.buffers.steps import (
     Reset,
     Save,
 )
-from rlspec_properties.chapters.buffers.strategies import histories, transitions
+from rlspec_properties.chapters.buffers.strategies import histories
 from rlspec_properties.chapters.dataset.cases import DatasetFile
 from rlspec_properties.chapters.td3.cases import Probe, Problem, SelfLoop
 from rlspec_properties.chapters.td3.strategies import problems
@@ -102,6 +103,7 @@ __all__ = [
     "conversions",
     "histories",
     "leaves",
+    "operations",
     "problems",
     "transitions",
 ]

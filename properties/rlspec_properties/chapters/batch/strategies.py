@@ -5,7 +5,9 @@ from dataclasses import replace
 from itertools import permutations, product
 from typing import Any, get_args
 
+import numpy as np
 from hypothesis import strategies as st
+from numpy.typing import DTypeLike
 
 from rlspec_properties.chapters.batch.cases import (
     FOREIGN,
@@ -28,6 +30,8 @@ DTYPES = (*FLOATS, *INTEGERS, "bool", *COMPLEX)
 TARGETS = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "uint8", "bool", *COMPLEX)
 SHAPES = ((1,), (), (0,), (3,), (1, 1), (2, 3), (3, 1), (0, 2), (2, 0), (2, 1, 3), (2, 3, 2, 2))
 ROOMY = ((2, 7), (5, 3), (3, 2, 4))
+# Half of these have room for every special value, and axes enough for a layout to matter.
+ANY_SHAPE = SHAPES + ROOMY * (len(SHAPES) // len(ROOMY))
 WITH_AXES: tuple[Kind, ...] = ("array", "tensor")
 KEYS = ("a", "b", "obs", "rew", "info", "_hidden")
 
@@ -59,17 +63,55 @@ def forms(layouts: Sequence[str]) -> list[tuple[Kind, str, str]]:
     return found
 
 
-def leaves(layouts: Sequence[str] = SOUND) -> st.SearchStrategy[LeafRecipe]:
-    """Leaves of every numeric dtype, with special values. `build()` makes the real one."""
-    return _leaves(forms(layouts))
+def leaves(
+    layouts: Sequence[str] = SOUND,
+    *,
+    dtypes: Sequence[DTypeLike] | None = None,
+    shapes: Sequence[Sequence[int]] | None = None,
+) -> st.SearchStrategy[LeafRecipe]:
+    """Recipes for arrays, tensors and scalars, with special values. `build()` makes the leaf.
+
+    Args:
+        layouts: The ways in which a leaf may lie in memory.
+        dtypes: The numpy dtypes to choose from. By default, all numeric ones.
+        shapes: The shapes to choose from. With these, there are no Python or numpy scalars.
+    """
+    chosen = forms(layouts)
+    if dtypes is not None:
+        names = [np.dtype(dtype).name for dtype in dtypes]
+        offered = sorted({dtype for _, dtype, _ in chosen})
+        if not names or not set(names) <= set(offered):
+            raise ValueError(f"dtypes must be some of {', '.join(offered)}; got {names}")
+        chosen = [(kind, dtype, layout) for kind, dtype, layout in chosen if dtype in names]
+    if shapes is None:
+        return _leaves(chosen)
+    if not shapes or not all(isinstance(shape, Sequence) for shape in shapes):
+        raise ValueError(f"shapes must be a list of tuples, such as [(2, 3)]; got {shapes!r}")
+    with_axes = [(kind, dtype, layout) for kind, dtype, layout in chosen if kind in WITH_AXES]
+    return _leaves(with_axes, [tuple(shape) for shape in shapes])
 
 
 def conversions(
-    layouts: Sequence[str] = SOUND, casts: bool = False
+    layouts: Sequence[str] = SOUND,
+    casts: bool = False,
+    *,
+    dtypes: Sequence[DTypeLike] | None = None,
+    shapes: Sequence[Sequence[int]] | None = None,
 ) -> st.SearchStrategy[Conversion]:
-    """Nested, mixed trees, with a dtype to request if `casts`. `Conversion.build()` makes one."""
-    kept = st.builds(Conversion, _trees(leaves(layouts)))
-    return kept | cast_conversions(layouts) if casts else kept
+    """Recipes for nested dicts of mixed leaves. `build()` makes the dict.
+
+    Args:
+        layouts: As for `leaves`.
+        casts: Whether some recipes also have a `dtype`, to which the tree is to be cast.
+        dtypes: As for `leaves`.
+        shapes: As for `leaves`.
+    """
+    kept = st.builds(Conversion, _trees(leaves(layouts, dtypes=dtypes, shapes=shapes)))
+    if not casts:
+        return kept
+    if dtypes is not None or shapes is not None:
+        return kept | st.builds(_cast, kept, st.sampled_from(TARGETS))
+    return kept | cast_conversions(layouts)
 
 
 def cast_conversions(layouts: Sequence[str]) -> st.SearchStrategy[Conversion]:
@@ -161,11 +203,11 @@ def spoiled_sweep() -> list[Conversion]:
     ]
 
 
-def _leaves(chosen: list[tuple[Kind, str, str]]) -> st.SearchStrategy[LeafRecipe]:
+def _leaves(
+    chosen: list[tuple[Kind, str, str]], shapes: Sequence[tuple[int, ...]] = ANY_SHAPE
+) -> st.SearchStrategy[LeafRecipe]:
     # Plain leaves are listed three times, since scalars have no other layout.
     chosen = chosen + 2 * [form for form in chosen if form[2] == "plain"]
-    # Half of the shapes have room for every special value, and axes enough for a layout to matter.
-    shapes = SHAPES + ROOMY * (len(SHAPES) // len(ROOMY))
     # One choice among all the combinations is much quicker to draw than one for each part.
     contents = st.sampled_from(list(product(shapes, [None, *range(13)], (False, True))))
     return st.tuples(st.sampled_from(chosen), contents).map(

@@ -81,11 +81,12 @@ def histories(
     windows: Sequence[int] = (3,),
     large: bool = True,
     whole_rewards: bool = False,
+    schema: Schema | None = None,
 ) -> History:
     """Writes, reads and resets, with several wraps. With `horizons`, for an n-step buffer.
 
     With `envs`, some steps are of some environments alone. With `large`, one history in ten has
-    hundreds of rows.
+    hundreds of rows. `schema` fixes the shapes and dtypes of the rows, which are otherwise drawn.
     """
     horizon = pick(draw, *horizons or (1,))
     is_large = large and pick(draw, True, *[False] * 9)
@@ -123,7 +124,7 @@ def histories(
     return History(
         capacity,
         tuple(steps),
-        draw(schemas(whole_rewards)),
+        schema or draw(schemas(whole_rewards)),
         pick(draw, 0, 1, 7, 2**31 - 1),
         draw(DISCOUNTS) if horizons else History.gamma,
         horizon,
@@ -135,14 +136,6 @@ def histories(
 def ordinary(**choices: Any) -> st.SearchStrategy[History]:
     """The histories of most rules, which keep clear of capacity 1 and of one-step episodes."""
     return histories(**{"min_capacity": 2, "min_episode": 2, "envs": True, **choices})
-
-
-@st.composite
-def transitions(draw: st.DrawFn, max_rows: int = 20) -> dict[str, Any]:
-    """Consecutive steps as numpy columns under `from_data`'s keys. Observations may be dicts."""
-    flags = draw(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=max_rows))
-    terminated, truncated = np.array(flags).T
-    return draw(schemas()).rows(np.arange(len(flags)), terminated, truncated)
 
 
 def followed_by(
