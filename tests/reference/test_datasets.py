@@ -1,5 +1,6 @@
 """Reading datasets. Observations are numbered 100, 101… in the first episode, 200… in the next."""
 
+import errno
 import json
 import os
 import pickle
@@ -21,33 +22,15 @@ h5py = pytest.importorskip("h5py")
 pytest.importorskip("minari")
 spaces = pytest.importorskip("gymnasium.spaces")
 
-from tests.dataset_files import flat, with_zeros, write_flat, write_minari, write_minari_of  # noqa: E402
+from tests.dataset_files import flat, write_flat, write_minari, write_minari_of  # noqa: E402
+from tests.reference.reading import WHOLE, refusal, story  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:tests")
-
-WHOLE = "100>101 101>102T 200>201 201>202 202>203| 300>301|"
-
-
-def story(buffer):
-    """Each row as obs>obs_next, with T for terminated and | for truncated."""
-    rows = buffer[:]
-    assert (rows.act[:, 0] == rows.obs[:, 0] / 1024).all()
-    assert (rows.rew == -rows.obs[:, 0]).all()
-    marks = np.char.add(np.where(rows.terminated, "T", ""), np.where(rows.truncated, "|", ""))
-    pairs = zip(rows.obs[:, 0], rows.obs_next[:, 0], marks, strict=True)
-    return " ".join(f"{obs:.0f}>{following:.0f}{mark}" for obs, following, mark in pairs)
 
 
 @pytest.fixture(params=["a.hdf5", "a.npz"])
 def save(request, tmp_path):
     return lambda columns: write_flat(tmp_path / request.param, columns)
-
-
-def refusal(path, **arguments):
-    with pytest.raises(ValueError, match=Path(path).name) as caught:
-        read_dataset(path, **arguments)
-    assert "\n" not in str(caught.value)
-    return str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -138,69 +121,62 @@ def test_case_and_plurals_matter_in_no_key(save):
     assert story(read_dataset(save(columns))) == WHOLE
 
 
-def test_a_setting_is_not_taken_for_a_column(save):
-    assert story(read_dataset(save(flat("2T 3| 1", "timeouts") | {"timeout": 1000}))) == WHOLE
-
-
-@pytest.mark.parametrize(
-    ("key", "values"),
-    [
-        ("cut", [0, 0, 0, 0, 1, 0, 0]),
-        ("bad_masks", [[1.0], [1], [1], [1], [0], [1], [1]]),
-        ("infos/TimeLimit.truncated", [False, False, False, False, True, False, False]),
-        ("is_first", [1, 0, 1, 0, 0, 1, 0]),
-        ("episode_id", [4, 4, 5, 5, 5, 6, 6]),
-        ("episode_ends", [2, 5, 7]),
-        ("Terminal", [0, 0, 0, 0, 1, 0, 0]),
-    ],
-)
-def test_an_unread_key_that_may_end_episodes_is_doubted(save, key, values):
-    path = save(flat("2T 3| 2T", "timeouts next_observations") | {key: np.array(values)})
-    with pytest.warns(UserWarning, match=f"'{key}' is not read, and may mark") as caught:
-        assert not read_dataset(path)[:].truncated.any()
-    assert [each.filename for each in caught] == [__file__]
-
-
-def test_unread_keys_that_add_nothing_to_the_flags_are_not_doubted(save):
-    columns = flat("2T 3| 1")
-    columns |= {"masks": 1.0 - columns["terminals"], "time_out": columns["timeouts"]}
-    columns |= {"is_first": [1, 0, 1, 0, 0, 1], "episode": [1, 1, 2, 2, 2, 3], "hit": np.zeros(6)}
-    columns |= {"cost": np.arange(6), "terminal_observations": np.eye(6)}
+@pytest.mark.parametrize("observations", ["states", "observations"])
+def test_states_and_next_states_are_read(save, observations):
+    columns = flat("2T 3| 1", "timeouts")
+    columns[observations] = columns.pop("observations")
+    columns["next_states"] = columns.pop("next_observations")
     assert story(read_dataset(save(columns))) == WHOLE
 
 
-def test_a_time_limit_settles_the_doubt_about_a_key(save):
-    columns = flat("2T 3| 1")
-    columns["cut"] = columns.pop("timeouts")
-    assert story(read_dataset(save(columns), time_limit=3)) == WHOLE
+def test_a_simulators_states_beside_the_observations_are_not_read(save):
+    columns = flat("2T 3|", "next_observations")
+    columns |= {"states": np.ones((5, 2)), "next_states": np.ones((5, 2))}
+    columns["observation"] = columns.pop("observations")
+    assert story(read_dataset(save(columns))) == "100>101 101>101T 200>201 201>202|"
 
 
-def visits(story):
-    """A discrete world. `0` is a row of zeros, `|` one that is also truncated, `x` any other."""
-    marks = np.array([*story])
-    columns = dict.fromkeys(("observations", "actions", "rewards"), (marks == "x").astype(int))
-    return columns | {"terminals": np.zeros(len(marks)), "timeouts": marks == "|"}
+def test_columns_are_found_under_any_key_that_is_given(save):
+    """The layout of a TorchRL rollout, whose own flags are those from before the step."""
+    rows = flat("2T 3| 1")
+    columns = {"observation/at": rows["observations"], "action": rows["actions"]}
+    columns |= {"terminated": np.zeros(6), "next/observation/at": rows["next_observations"]}
+    columns |= {f"next/{key}": rows[key] for key in ("rewards", "terminals", "timeouts")}
+    keys = {name: f"next/{name}" for name in ("rewards", "terminals", "timeouts")}
+    keys["next_observations"] = "next/observation"
+    assert story(read_dataset(save(columns), columns=keys, flatten=True)) == WHOLE
+
+
+def test_an_array_that_is_given_as_a_column_is_not_changed(save):
+    columns = flat("2| 2T", "next_observations")
+    rewards = columns.pop("rewards")
+    buffer = read_dataset(save(columns), columns={"rewards": rewards})
+    assert story(buffer) == "100>101| 200>201 201>201T"
+    assert rewards.tolist() == [-100, -101, -200, -201]
+
+
+def test_one_of_two_names_for_a_column_can_be_ignored(save):
+    path = save(flat("2T 3| 1") | {"obs": np.ones((6, 2))})
+    assert "ignore=['obs']" in refusal(path)
+    assert story(read_dataset(path, ignore=["obs"])) == WHOLE
 
 
 @pytest.mark.parametrize(
-    ("columns", "rows"),
+    ("arguments", "cause"),
     [
-        (with_zeros(flat("90T 80| 90"), 740), 740),
-        (with_zeros(flat("2T 3|", "next_observations"), 3), 3),
-        (visits("xx00x00000000|"), 9),
-        (visits(("xxx" + "0" * 40) * 2), 40),
+        ({"ignore": ["reward"]}, "it has no key 'reward'"),
+        ({"columns": {"timeouts": "cut"}}, "it has no key 'cut'"),
+        ({"columns": {"timeouts": [False, True]}}, "differ in their numbers of rows"),
+        ({"columns": {"timeouts": None}}, "columns['timeouts']"),
+        ({"rows": 7}, "7 rows were asked for, and it has 6"),
     ],
 )
-def test_an_unfilled_buffer_is_doubted(save, columns, rows):
-    with pytest.warns(UserWarning, match=f"its last {rows} rows are zeros"):
-        read_dataset(save(columns))
+def test_an_argument_that_does_not_fit_the_file_is_refused(save, arguments, cause):
+    assert cause in refusal(save(flat("2T 3| 1")), **arguments)
 
 
-@pytest.mark.parametrize(
-    "rows", ["xx0|", "x" + "0" * 50 + "xx", "xx00x0000000|", ("xxx" + "0" * 40 + "|") * 2]
-)
-def test_zeros_that_the_file_explains_are_not_doubted(save, rows):
-    assert len(read_dataset(save(visits(rows)))) == len(rows[:-1].replace("|", ""))
+def test_a_setting_is_not_taken_for_a_column(save):
+    assert story(read_dataset(save(flat("2T 3| 1", "timeouts") | {"timeout": 1000}))) == WHOLE
 
 
 @pytest.mark.parametrize(
@@ -209,6 +185,10 @@ def test_zeros_that_the_file_explains_are_not_doubted(save, rows):
         ({"time_limit": 1e3}, TypeError, "time_limit must be an integer, got 1000.0"),
         ({"time_limit": 0}, ValueError, "time_limit must be at least 1"),
         ({"terminals": "yes"}, ValueError, "terminals must be one of"),
+        ({"rows": 0}, ValueError, "rows must be at least 1"),
+        ({"columns": ["timeouts"]}, TypeError, "columns must be a dict"),
+        ({"columns": {"cut": "timeouts"}}, ValueError, "columns must name each of"),
+        ({"columns": {"obs": "a", "observations": "b"}}, ValueError, "columns must name each of"),
     ],
 )
 def test_a_bad_argument_is_not_blamed_on_the_file(save, arguments, error, cause):
@@ -285,52 +265,6 @@ def test_episode_terminals_are_time_limits_and_overrule_a_doubled_terminal(save)
     assert story(read_dataset(save(columns))) == expected
 
 
-def test_dones_take_the_users_word(save):
-    columns = flat("1T 2|")
-    columns["dones"] = columns.pop("terminals") | columns.pop("timeouts")
-    path = save(columns)
-    assert "terminals='termination'" in refusal(path)
-    assert "'dones', 'next_observations'" in refusal(path)
-    assert "needs time_limit" in refusal(path, terminals="ending")
-    assert story(read_dataset(path, terminals="termination")) == "100>101T 200>201 201>202T"
-    assert story(read_dataset(path, terminals="truncation")) == "100>101| 200>201 201>202|"
-    mixed = read_dataset(path, terminals="ending", time_limit=2)
-    assert story(mixed) == "100>101T 200>201 201>202|"
-
-
-def test_another_flag_can_settle_what_dones_mean(save):
-    columns, expected = flat("1T 2|"), "100>101T 200>201 201>202|"
-    terminals, timeouts = columns.pop("terminals"), columns.pop("timeouts")
-    ended = columns | {"dones": terminals | timeouts}
-    assert story(read_dataset(save(ended | {"terminals": terminals}))) == expected
-    assert story(read_dataset(save(ended | {"dones": terminals, "timeouts": timeouts}))) == expected
-    path = save(ended | {"timeouts": timeouts})
-    assert "ambiguous" in refusal(path)
-    assert story(read_dataset(path, terminals="ending")) == expected
-
-
-def test_terminals_in_a_run_are_doubted_and_may_be_goals(save):
-    columns = flat("4|")
-    columns["terminals"][1:3] = True
-    path = save(columns)
-    with pytest.warns(UserWarning, match="terminals='goal'") as caught:
-        assert story(read_dataset(path)) == "100>101 101>102T 102>103T 103>104|"
-    assert caught.pop(UserWarning).filename == __file__
-    assert story(read_dataset(path, terminals="goal")) == "100>101 101>102 102>103 103>104|"
-
-
-def test_terminals_at_one_length_are_doubted(save):
-    with pytest.warns(UserWarning, match="every 2 rows; pass terminals='truncation'") as caught:
-        assert read_dataset(save(flat("2T 2T 2T", "timeouts")))[:].terminated.sum() == 3
-    assert caught.pop(UserWarning).filename == __file__
-
-
-@pytest.mark.parametrize("episodes", ["2T 2T", "2T 3T 2T", "3T 2T 3T"])
-def test_two_terminals_or_uneven_ones_are_believed(save, episodes, recwarn):
-    assert read_dataset(save(flat(episodes)))[:].terminated.sum() == episodes.count("T")
-    assert not [each for each in recwarn if "terminal" in str(each.message)]
-
-
 @pytest.mark.parametrize("without", ["", "next_observations"])
 def test_dict_observations_keep_their_keys_or_are_joined(save, without):
     columns = flat("3|", without)
@@ -354,7 +288,8 @@ def test_dict_observations_keep_their_keys_or_are_joined(save, without):
         ({"actions": np.ones((6, 0))}, "rows of numbers"),
         ({"obs": np.ones((6, 2))}, "more than one of"),
         ({"next_observations": np.ones((6, 3))}, "next observations"),
-        ({"actions": None}, "no 'actions' or 'act'; keys found: ['next_observations', 'obs"),
+        ({"actions": None}, "no 'actions' or 'act'; if it has another name, pass columns={'act"),
+        ({"actions": None}, "; keys found: ['next_observations', 'observations', 'rewards', "),
     ],
 )
 def test_a_bad_layout_is_refused_with_its_cause(save, change, cause):
@@ -448,8 +383,50 @@ def test_a_file_may_take_half_of_the_memory_and_no_more(save, monkeypatch):
     assert story(read_dataset(path)) == WHOLE
     machine["SC_PHYS_PAGES"] -= 1
     assert "over half" in refusal(path)
-    monkeypatch.setattr("rlspec.datasets.files.os", SimpleNamespace(name="nt"))  # it cannot ask
+    monkeypatch.setattr("rlspec.datasets.memory.os", SimpleNamespace(name="nt"))  # it cannot ask
     assert story(read_dataset(path)) == WHOLE
+
+
+def test_an_unread_claim_beyond_memory_is_never_loaded(tmp_path):
+    path = write_flat(tmp_path / "a.hdf5", flat("2T 3| 1"))
+    with h5py.File(path, "a") as file:
+        file.create_dataset("episode_ends", (10**13,), "i", chunks=True)
+    assert "ignore=['episode_ends']" in refusal(path)
+    assert story(read_dataset(path, ignore=["episode_ends"], rows=6)) == WHOLE
+    assert "ignore=['episode_ends']" in refusal(path, rows=6)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        OSError(errno.ENOMEM, "Cannot allocate memory"),
+        OSError("Can't synchronously read data (memory allocation failed for chunk)"),
+    ],
+)
+def test_a_lack_of_memory_is_not_blamed_on_the_file(tmp_path, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    path = write_flat(tmp_path / "a.hdf5", flat("2T"))
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", fail)
+    assert "there is not enough free memory to read it" in refusal(path)
+    assert "truncated" not in refusal(path)
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_minari_episodes_that_the_metadata_does_not_count_are_not_lost(tmp_path, storage):
+    file = write_minari(tmp_path, "2T 3| 1", storage) / "data" / "metadata.json"
+    stale = {"total_episodes": 2, "total_steps": 5}
+    file.write_text(json.dumps(json.loads(file.read_text()) | stale))
+    assert "counts 2: pass rows=6 to read them all, or rows=5 to" in refusal(tmp_path)
+    assert story(read_dataset(tmp_path, rows=6)) == WHOLE
+    assert story(read_dataset(tmp_path, rows=5)) == WHOLE.removesuffix(" 300>301|")
+
+
+def test_minari_has_no_columns_to_name(tmp_path):
+    write_minari(tmp_path, "2T")
+    assert "only a flat file's" in refusal(tmp_path, columns={"timeouts": "terminations"})
 
 
 @pytest.mark.parametrize("storage", ["hdf5", "arrow"])
@@ -467,19 +444,30 @@ def test_minari_keeps_its_order_and_its_dicts(tmp_path, storage):
 
 
 @pytest.mark.parametrize("storage", ["hdf5", "arrow"])
-def test_minari_is_read_without_its_text(tmp_path, storage):
+def test_minari_is_read_without_text_that_never_changes(tmp_path, storage):
     space = spaces.Dict(place=spaces.Discrete(10), mission=spaces.Text(9))
     write_minari_of(tmp_path, space, {"place": np.arange(10), "mission": ["go"] * 10}, storage)
-    with pytest.warns(UserWarning, match="'observations/mission' holds text, and is left out"):
-        rows = read_dataset(tmp_path, flatten=True)[:]
+    rows = read_dataset(tmp_path, flatten=True)[:]
     assert rows.obs_next.tolist() == [[place] for place in range(1, 10)]
 
 
-def test_a_flat_file_is_read_without_its_text(save):
+def test_text_that_changes_is_left_out_only_on_request(save):
     columns = flat("2T", "next_observations")
     columns |= {"obs/place": columns.pop("observations"), "obs/mission": [b"go", b"stop"]}
-    with pytest.warns(UserWarning, match="'obs/mission' holds text"):
-        assert [*read_dataset(save(columns))[:].obs.keys()] == ["place"]
+    path = save(columns)
+    assert "pass ignore=['obs/mission']" in refusal(path)
+    assert [*read_dataset(path, ignore=["obs/mission"])[:].obs.keys()] == ["place"]
+    assert len(read_dataset(save(columns | {"obs/mission": [b"go", b"go"]}))) == 2
+
+
+def test_text_that_changes_only_between_minari_episodes_is_seen(tmp_path):
+    space = spaces.Dict(place=spaces.Discrete(10), mission=spaces.Text(9))
+    write_minari_of(tmp_path, space, {"place": np.arange(10), "mission": ["go"] * 10})
+    with h5py.File(tmp_path / "data" / "main_data.hdf5", "a") as file:
+        file.copy("episode_0", "episode_1")
+        file["episode_1/observations/mission"][:] = "stop"
+    assert "pass ignore=['observations/mission']" in refusal(tmp_path, rows=18)
+    assert len(read_dataset(tmp_path, rows=18, ignore="observations/mission")) == 18
 
 
 def test_observations_of_text_alone_are_refused(tmp_path):
@@ -546,7 +534,7 @@ def test_a_folder_must_hold_one_minari_dataset(tmp_path):
     [
         ({"total_steps": 9}, "read 2 rows"),
         ({"total_steps": 10**18}, "claims 26,000,000,000.0 GB"),
-        ({"total_steps": 0, "total_episodes": 0}, "read 0 rows"),
+        ({"total_steps": 0, "total_episodes": 0}, "counts 0: pass rows=2 to read them all;"),
         ({"total_episodes": 10**15}, "truncated"),
         ({"action_space": None}, "declares no spaces"),
     ],

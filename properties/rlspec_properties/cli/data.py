@@ -38,15 +38,22 @@ def add_parser(commands: Commands) -> None:
         help="what the file's terminals or dones mark",
     )
     add("--time-limit", metavar="N", type=int, help="episodes are cut after N steps")
+    add(
+        "--column",
+        metavar="NAME=KEY",
+        action="append",
+        default=[],
+        help="read a flat file's KEY as the column NAME, as in timeouts=cut; repeatable",
+    )
+    add("--ignore", metavar="KEY", action="append", default=[], help="leave it unread; repeatable")
+    add("--rows", metavar="N", type=int, help="use only the first N rows")
     add("--max-action", metavar="X", type=float, help="actions must lie within -X and X")
     add_report_options(parser)
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.time_limit is not None and not 0 < arguments.time_limit <= sys.maxsize:
-        raise CannotStart(f"--time-limit must be a number of steps, not {arguments.time_limit}")
-    if arguments.max_action is not None and not 0 < arguments.max_action < math.inf:
-        raise CannotStart(f"--max-action must be finite and above 0, not {arguments.max_action:g}")
+    _check_numbers(arguments)
+    columns = _columns(arguments.column)
     try:
         path = _located(arguments.path)
         large = sum(file.stat().st_size for file in _files(path)) >= LARGE
@@ -65,10 +72,18 @@ def run(arguments: Namespace) -> int:
 
     from rlspec_properties.adapters.ref.loaders import read_record
 
-    words = arguments.terminals, arguments.time_limit, arguments.max_action
-    with _progress(large) as step:
+    with _progress(large) as step, _naming_lack_of_memory(arguments.path):
         try:
-            dataset = read_record(path, *words, lambda part, *at: step(f"reading {part}", *at))
+            dataset = read_record(
+                path,
+                arguments.terminals,
+                arguments.time_limit,
+                arguments.max_action,
+                lambda part, done, total: step(f"reading {part}", done, total),
+                columns=columns,
+                ignore=arguments.ignore,
+                rows=arguments.rows,
+            )
         except (ValueError, ImportError) as error:
             raise CannotStart(_with_flags(str(error))) from error
         facts, results = describe(dataset), []
@@ -78,13 +93,40 @@ def run(arguments: Namespace) -> int:
                 results.append(records.judge(subject, rules[check.rule], dataset))
     readers = [name for name in ("numpy", "h5py", "minari") if name in sys.modules]
     report = Report(arguments.path, provenance.versions({}, readers), extra={"dataset": facts})
-    report.notices += map(_with_flags, dataset.doubts)
+    report.notices += [f"read_dataset refuses this file, since {doubt}" for doubt in dataset.doubts]
     session.begin(f"rlspec data {arguments.path}", report)
     for sentence in ("", *sentences(facts)):
         session.tell(sentence)
     for result in results:
         session.add(result)
     return session.finish()
+
+
+def _check_numbers(arguments: Namespace) -> None:
+    if arguments.time_limit is not None and not 0 < arguments.time_limit <= sys.maxsize:
+        raise CannotStart(f"--time-limit must be a number of steps, not {arguments.time_limit}")
+    if arguments.rows is not None and arguments.rows < 1:
+        raise CannotStart(f"--rows must be at least 1, not {arguments.rows}")
+    if arguments.max_action is not None and not 0 < arguments.max_action < math.inf:
+        raise CannotStart(f"--max-action must be finite and above 0, not {arguments.max_action:g}")
+
+
+def _columns(pairs: list[str]) -> dict[str, str]:
+    columns = {}
+    for pair in pairs:
+        name, _, key = pair.partition("=")
+        if not key or name in columns:
+            raise CannotStart(f"--column takes NAME=KEY, once for each name, and got {pair!r}")
+        columns[name] = key
+    return columns
+
+
+@contextmanager
+def _naming_lack_of_memory(path: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise CannotStart(f"{path}: there is not enough free memory to judge it") from error
 
 
 def _located(given: str) -> Path:
@@ -110,7 +152,9 @@ def _name(path: Path) -> str:
 
 
 def _with_flags(message: str) -> str:
-    """The reader's advice names its arguments."""
+    """Put this command's options in the place of the arguments that the reader's errors name."""
+    message = re.sub(r"\bcolumns=\{'(\w+)': KEY\}", r"--column \1=KEY", message)
+    message = re.sub(r"\bignore=\['(\w+)'\]", r"--ignore \1", message)
     message = re.sub(r"\bterminals='(\w+)'", r"--terminals \1", message)
     return message.replace("time_limit=N", "--time-limit N")
 

@@ -5,33 +5,44 @@ import os
 import re
 from pathlib import Path
 
-METADATA = "metadata.json"  # of a Minari dataset
+MINARI_METADATA = "metadata.json"
+MINARI_HDF5 = "main_data.hdf5"
+MINARI_VERSION = re.compile(r"-v\d+$")  # every id ends in one, as "D4RL/door/human-v2" does
+MAX_FOLDER_DEPTH = 3  # how far below the given folder a Minari dataset is sought
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
-    """A path, or else the id of a dataset in Minari's own folder."""
+    """Find `path` as a file or folder, or else as the id of a dataset in Minari's own folder."""
     location = Path(path).expanduser()
-    if location.exists() or location.is_absolute() or not re.search(r"-v\d+$", location.name):
-        location.stat()  # a missing file is the usual error
+    may_be_id = not location.is_absolute() and MINARI_VERSION.search(location.name)
+    if location.exists() or not may_be_id:
+        location.stat()  # raises the usual error for a missing file
         return location
-    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
-    if not (root / location).exists():
-        cause = f"No such file, and no such Minari dataset in {root}"
+
+    minari_root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+    if not (minari_root / location).exists():
+        cause = f"No such file, and no such Minari dataset in {minari_root}"
         raise FileNotFoundError(errno.ENOENT, cause, str(path))
-    return root / location
+    return minari_root / location
 
 
 def minari_folder(path: Path) -> Path | None:
-    """The folder with the metadata, from within it or above it. A file of its own has none."""
-    if path.name in ("main_data.hdf5", METADATA) and path.with_name(METADATA).exists():
+    """The folder that holds a Minari dataset's metadata, or `None` if `path` is some other file.
+
+    `path` may be that folder, one of Minari's files in it, or a folder above it.
+    """
+    if path.name in (MINARI_HDF5, MINARI_METADATA) and path.with_name(MINARI_METADATA).exists():
         return path.parent
     if not path.is_dir():
         return None
-    if (path / METADATA).exists():
+    if (path / MINARI_METADATA).exists():
         return path
-    patterns = ("*/" * depth + "data/metadata.json" for depth in range(4))  # under namespaces
-    found = sorted(each.parent for pattern in patterns for each in path.glob(pattern))
-    if len(found) != 1:
-        names = [str(each.parent.relative_to(path)) for each in found]
+
+    folders = []
+    for depth in range(MAX_FOLDER_DEPTH + 1):
+        pattern = "*/" * depth + f"data/{MINARI_METADATA}"
+        folders += [metadata.parent for metadata in path.glob(pattern)]
+    if len(folders) != 1:
+        names = sorted(str(folder.parent.relative_to(path)) for folder in folders)
         raise ValueError(f"expected one Minari dataset, with data/metadata.json, and found {names}")
-    return found[0]
+    return folders[0]

@@ -89,6 +89,8 @@ FAULTS = [
     ("data.terminal-lengths", flat("4T 4T 4T", "timeouts"), "on step 4"),
     ("data.terminal-lengths", flat("4T| 4T| 4T| 2|"), "3 rows: 3, 7, 11"),
     ("data.terminal-lengths", flat("6T 2T 6T 6T 3T 6T 6T"), "--terminals ending --time-limit 6"),
+    ("data.terminal-lengths", flat("9T 3T 9T 8T 9T 5T"), "3 rows: 8, 20, 37"),
+    ("data.terminal-lengths", flat("9T 3T 9T 3T 9T 3T 2|"), "pile up on step 9"),
     ("data.terminal-lengths", flat("4T| 2T 4T| 4T|"), "every truncated row"),
     ("data.final-observation", after_resets("3T 4| 2T 3T 4|"), "4 rows: 2, 6, 8, 11"),
     ("data.varies", changed("actions", slice(None), 0.5), "the actions never change"),
@@ -132,6 +134,9 @@ def wider(columns):
         (as_d3rlpy(flat("2T 1T 1T 3|", "next_observations"), "2T 1T 1T 3|"), ()),
         (flat("3T 3T 3T 5|"), ()),
         (flat("3T 3T"), ()),
+        (flat("9T 3T 9T 8T 7T 5T"), ()),
+        (flat("9T 8T 9T 8T 9T 5T"), ()),
+        (flat("9T 3T 9T 9| 9T 5T"), ()),
         (flat("3T 2T 3T 2T 3T 2T 3T"), ()),
         (after_resets("4| 4| 4| 4| 4|"), ()),
         (wider(flat(CLEAN)), ()),
@@ -157,22 +162,75 @@ def test_unequal_columns_let_no_rule_about_rows_pass(data):
     assert data(flat(CLEAN) | {"rewards": np.ones(2)}, "--only", "data.tail").code != 0
 
 
-def test_an_ambiguous_file_names_the_flags_that_settle_it(data):
+def test_a_file_with_ambiguous_dones_is_described_and_the_doubt_is_told(data):
     columns = flat(CLEAN)
     columns["dones"] = columns.pop("terminals") | columns.pop("timeouts")
     run = data(columns)
-    assert (run.code, run.report, run.err.count("\n")) == (2, None, 1)
-    assert "pass --terminals termination if" in run.err
-    assert "--time-limit N" in run.err
+    assert (run.code, run.report["dataset"]["terminated"]) == (0, 4)
+    (notice,) = run.report["notices"]
+    assert notice.startswith("read_dataset refuses this file, since 'dones' is ambiguous")
+    assert "--terminals ending needs --time-limit N" in data(columns, "--terminals", "ending").err
     run = data(columns, "--terminals", "ending", "--time-limit", 4, "--strict")
-    assert (run.code, run.report["dataset"]["truncated"]) == (0, 2)
+    assert (run.code, run.report["dataset"]["truncated"], run.report["notices"]) == (0, 2, [])
+
+
+@pytest.mark.parametrize(
+    ("columns", "rule", "settled_by"),
+    [
+        (changed("terminals", [1, 2], 1, "4| 4|"), "data.terminal-runs", ("--terminals", "goal")),
+        (flat("4T 4T 4T"), "data.terminal-lengths", ("--terminals", "truncation")),
+        (unfilled(), "data.filled", ("--rows", 260)),
+    ],
+)
+def test_a_file_that_the_reader_refuses_is_still_judged(data, columns, rule, settled_by):
+    run = data(columns)
+    assert (list(failures(run)), len(run.report["notices"])) == ([rule], 1)
+    assert run.report["dataset"]["rows"] == len(columns["rewards"])
+    run = data(columns, "--strict", *settled_by)
+    assert (run.code, run.report["notices"]) == (0, [])
+
+
+def test_minari_episodes_that_the_metadata_does_not_count_are_described(data, tmp_path):
+    pytest.importorskip("minari")
+    file = write_minari(tmp_path / "a-v0", CLEAN) / "data" / "metadata.json"
+    stale = {"total_episodes": 2, "total_steps": 7}
+    file.write_text(json.dumps(json.loads(file.read_text()) | stale))
+    run = data(tmp_path / "a-v0")
+    assert run.report["dataset"]["episodes"] == 4
+    assert "metadata.json counts 2" in run.report["notices"][0]
+    assert data(tmp_path / "a-v0", "--rows", 7).report["dataset"]["episodes"] == 2
+
+
+def test_an_unknown_layout_names_the_option_that_reads_it(data):
+    columns = flat(CLEAN)
+    columns["u"] = columns.pop("actions")
+    assert "pass --column actions=KEY" in data(columns).err
+    run = data(columns, "--column", "actions=u", "--max-action", 0.2)
+    assert list(failures(run)) == ["data.action-bounds"]
+    assert "or --ignore obs;" in data(flat(CLEAN) | {"obs": np.ones(13)}).err
+
+
+def test_a_lack_of_memory_is_named(data, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("rlspec_properties.runner.records.judge", fail)
+    run = data(flat(CLEAN))
+    assert (run.code, "not enough free memory" in run.err) == (2, True)
 
 
 @pytest.mark.parametrize(
     ("arguments", "says"),
-    [(("--time-limit", 0), "--time-limit"), (("--max-action", "nan"), "--max-action")],
+    [
+        (("--time-limit", 0), "--time-limit"),
+        (("--max-action", "nan"), "--max-action"),
+        (("--rows", 0), "--rows"),
+        (("--column", "cut"), "NAME=KEY"),
+        (("--column", "cut=timeouts"), "must name each of"),
+        (("--ignore", "cut"), "no key 'cut'"),
+    ],
 )
-def test_a_bad_number_is_refused(data, arguments, says):
+def test_a_bad_option_is_refused(data, arguments, says):
     run = data(flat(CLEAN), *arguments)
     assert (run.code, says in run.err) == (2, True)
 
@@ -211,9 +269,9 @@ def test_unread_keys_are_listed_and_a_possible_flag_gets_a_notice(data):
     run = data(columns)
     assert run.report["dataset"]["unread"] == ["infos/qpos", "stop"]
     assert "not read: stop, infos/qpos\n" in run.out
-    (notice,) = run.report["notices"]
-    assert ("'stop' is not read" in run.out, "--time-limit N" in notice) == (True, True)
-    assert data(columns, "--time-limit", 4).report["notices"] == []
+    assert "'stop' is not read" in run.report["notices"][0]
+    for option in (("--time-limit", 4), ("--column", "timeouts=stop"), ("--ignore", "stop")):
+        assert data(columns, *option).report["notices"] == []
 
 
 def test_a_d3rlpy_dump_is_described_and_passes(data, tmp_path):
@@ -235,7 +293,7 @@ def test_a_minari_id_is_read_and_its_text_is_named(data, tmp_path, monkeypatch):
     run = data("grid/door-v0", "--strict")
     assert (run.code, {subject for subject, _ in run.outcomes()}) == (0, {"door-v0"})
     assert run.report["dataset"]["unread"] == ["infos/x", "observations/task"]
-    assert run.report["notices"] == ["'observations/task' holds text, and is left out"]
+    assert run.report["notices"] == []
 
 
 def test_a_key_stays_text(data):

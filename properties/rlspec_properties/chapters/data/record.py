@@ -1,7 +1,7 @@
 """A dataset as the `data.*` rules see it. Rows count from 0, through all episodes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -58,13 +58,13 @@ class Dataset:
     layout: str
     arrays: Mapping[str, Array]  # by the file's own keys
     row_counts: Mapping[str, Mapping[str, int]]  # of each column, in the file or in each episode
-    steps: Steps | None
-    unflagged: Sequence[int]  # rows that end an episode with no flag to say how
-    action_bounds: Mapping[str, tuple[Array, Array]]
+    steps: Steps | None = None  # `None` if the columns differ in length
+    unflagged: Sequence[int] = ()  # rows that end an episode with no flag to say how
+    action_bounds: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
     terminals: str | None = None  # the user's word for what they mark
     unfilled: int = 0  # rows of zeros at the end that the rest of the file does not explain
     unread: Sequence[str] = ()  # the file's other keys
-    doubts: Sequence[str] = ()  # about those of them that may matter
+    doubts: Sequence[str] = ()  # why `read_dataset` would refuse the file as ambiguous
 
 
 def in_any_place(mask: Array) -> Flags:

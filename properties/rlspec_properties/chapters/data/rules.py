@@ -1,6 +1,7 @@
 """What a dataset must be. Every check is exact: none guesses from the size of a jump."""
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 
@@ -119,30 +120,37 @@ def terminal_runs(dataset: Dataset) -> int:
 
 @record_rule("data.terminal-lengths", Level.SHOULD)
 def terminal_lengths(dataset: Dataset) -> int:
-    """Terminals do not mark a time limit. That shows as three or more at the greatest length of an
-    episode: all that there are, or in a file with no truncation, twice as many as at any other
-    length. It also shows as a terminal on each of three or more truncated rows.
+    """Terminals do not mark a time limit. One sign is that three or more episodes of the greatest
+    length end in a terminal, and no shorter one does. Where shorter ones do, the sign is that no
+    timeout marks the greatest length, and that it has over twice as many terminals as any length up
+    to a quarter shorter. Another sign is a terminal on each of three or more truncated rows.
 
     Source: Pardo et al., arXiv:1712.00378.
     """
     steps = _steps(dataset)
     if dataset.terminals == "termination":
         raise Unsupported("the terminals are said to be terminations")
-    terminal = steps.terminated[steps.last_rows]
-    ends, lengths, limit = steps.last_rows[terminal], steps.lengths[terminal], steps.lengths.max()
-    elsewhere = np.bincount(lengths[lengths < limit]).max(initial=0)
-    at_limit, timeouts = _marked(steps, ends[lengths == limit]), steps.truncated.sum()
     advice = "If that is a time limit, pass --terminals {}; if not, --terminals termination."
-    if at_limit.sum() >= ENOUGH and not elsewhere:
+    limit = steps.lengths.max()
+    is_terminated, is_longest = steps.terminated[steps.last_rows], steps.lengths == limit
+    at_limit = _marked(steps, steps.last_rows[is_terminated & is_longest])
+    shorter = steps.lengths[is_terminated & ~is_longest]
+
+    if at_limit.sum() >= ENOUGH and len(shorter) == 0:
         what = f"every terminal falls on step {limit} of its episode, and none runs longer"
         _expect_none(at_limit, what, "terminals at one length", advice.format("truncation"))
-    if at_limit.sum() >= ENOUGH + 2 * elsewhere and not timeouts:
+
+    if steps.truncated.sum() >= ENOUGH and steps.terminated[steps.truncated].all():
+        what = "every truncated row is a terminal too"
+        _expect_none(steps.truncated, what, "terminals at timeouts", advice.format("ending"))
+
+    nearby = shorter[shorter >= limit - ceil(limit / 4)]
+    piles_up = at_limit.sum() >= max(ENOUGH, 2 * np.bincount(nearby).max(initial=0) + 1)
+    timeouts_mark_limit = steps.truncated[steps.last_rows[is_longest & ~is_terminated]].any()
+    if piles_up and not timeouts_mark_limit:
         what = f"terminals pile up on step {limit} of their episodes, and none runs longer"
         flags = f"ending --time-limit {limit}"
         _expect_none(at_limit, what, "terminals at one length", advice.format(flags))
-    if timeouts >= ENOUGH and steps.terminated[steps.truncated].all():
-        what = "every truncated row is a terminal too"
-        _expect_none(steps.truncated, what, "terminals at timeouts", advice.format("ending"))
     return len(steps.terminated)
 
 
@@ -173,7 +181,7 @@ def filled(dataset: Dataset) -> int:
         np.arange(rows) >= written,
         "the file ends in rows of zeros, as a buffer does that was saved before it was full",
         "unfilled rows",
-        f"If so, save only the rows before row {written}.",
+        f"If so, save only the rows before row {written}, or pass --rows {written}.",
     )
     return rows
 
@@ -232,10 +240,14 @@ def repeats(dataset: Dataset) -> int:
         raise Unsupported("its observations are discrete, so episodes may be equal by chance")
     columns = [*steps.states, *steps.actions.values(), steps.rewards]
     earliest: dict[bytes, slice] = {}
-    copies, spans = [], zip(steps.last_rows + 1 - steps.lengths, steps.last_rows + 1, strict=True)
-    for rows in (slice(start, stop) for start, stop in spans if stop - start > 1):
+    copies = []
+    for last_row, length in zip(steps.last_rows, steps.lengths, strict=True):
+        if length == 1:
+            continue
+        rows = slice(last_row + 1 - length, last_row + 1)
         first = b"".join(each[rows.start].tobytes() for each in steps.states)
-        if (earlier := earliest.setdefault(first, rows)) is not rows:
+        earlier = earliest.setdefault(first, rows)
+        if earlier is not rows:
             if any(each[earlier].tobytes() != each[rows].tobytes() for each in columns):
                 raise Unsupported("episodes share their starts, so some may be equal by chance")
             copies.append(rows.start)

@@ -12,7 +12,10 @@ FORMATS: tuple[Format, ...] = ("hdf5", "npz", "d3rlpy", "minari")
 
 
 class LoaderAdapter(ABC):
-    """Loads one tiny local file. It must not download anything."""
+    """Loads one tiny local file. It must not download anything.
+
+    The terminals in every file are true terminations, so a loader that asks may be told so.
+    """
 
     formats: ClassVar[Annotated[Collection[str], FORMATS, NOT_EMPTY]] = ("hdf5",)
     """What it takes: D4RL's keys in "hdf5" or "npz", a "d3rlpy" 1 file, or a "minari" folder."""
