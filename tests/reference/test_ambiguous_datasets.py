@@ -189,6 +189,7 @@ def test_unread_keys_that_add_nothing_to_the_flags_are_not_doubted(save):
     columns |= {"cost": np.arange(6), "terminal_observations": np.eye(6), "episode_ends": [1, 4, 5]}
     columns |= {"timeout_penalty": np.arange(6) / 7}
     assert story(read_dataset(save(columns))) == WHOLE
+    del columns["episode_ends"]
     assert story(read_dataset(save(columns), rows=5)) == WHOLE.removesuffix(" 300>301|")
 
 

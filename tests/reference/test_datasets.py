@@ -396,6 +396,13 @@ def test_an_unread_claim_beyond_memory_is_never_loaded(tmp_path):
     assert "ignore=['episode_ends']" in refusal(path, rows=6)
 
 
+def test_unread_columns_that_may_be_flags_count_as_a_claim(save, monkeypatch):
+    path = save(flat("2T 3| 1") | {f"infos/{number}": np.zeros(6) for number in range(20)})
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 900, "SC_PAGE_SIZE": 2}.get)
+    assert "over half" in refusal(path)
+    assert story(read_dataset(path, ignore=["infos"])) == WHOLE
+
+
 @pytest.mark.parametrize(
     "error",
     [

@@ -33,10 +33,11 @@ def find_endings(table: Table, options: Options) -> Endings:
     else:
         terminals = table.flag("done")
 
-    ending_terminals = np.zeros_like(terminals) if meaning == "goal" else terminals.copy()
+    ending_terminals = np.zeros_like(terminals) if meaning == "goal" else terminals
     if "ended" in table.flags:
         # Some recorders flag the last two rows of an episode. Only the last is a termination.
-        ending_terminals[:-1] &= ended[:-1] | ~ending_terminals[1:]
+        next_is_terminal = np.append(ending_terminals[1:], False)
+        ending_terminals = ending_terminals & (ended | ~next_is_terminal)
     if time_limit is not None and time_limit <= len(table):
         steps = _steps_since(ending_terminals | timed_out | ended)
         timed_out |= steps % time_limit == 0

@@ -12,13 +12,13 @@ MAX_INDEX_DIGITS = 9
 
 
 def build_transitions(table: Table, endings: Endings, resets: Array, flatten: bool) -> Batch[Array]:
-    """Give the six columns of a buffer. They reuse the arrays of `table`, which is used up.
+    """Give the six columns of a buffer. They reuse and change the arrays of `table` and `endings`.
 
     `resets` flags the rows that the following row does not continue. With `flatten`, the leaves of
     a dict are joined into one vector.
     """
-    terminated = endings.terminated.copy()
-    truncated = endings.truncated | (resets & ~terminated)
+    terminated, truncated = endings.terminated, endings.truncated
+    truncated |= resets & ~terminated
     truncated[-1:] |= ~terminated[-1:]
 
     obs_next, kept = table.obs_next, len(table)

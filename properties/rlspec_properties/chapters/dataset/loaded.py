@@ -49,8 +49,8 @@ class LoadedRows:
             first = VALUES[key](self.written[0].number)
             raise Violation(
                 f"{numbers.count(None)} of {len(numbers)} rows of {key} are nowhere in the file",
-                f"values such as {spelt(first)}",
-                spelt(self.rows[key][numbers.index(None)]),
+                f"values such as {as_text(first)}",
+                as_text(self.rows[key][numbers.index(None)]),
                 f"values: {key}",
             )
         return [number for number in numbers if number is not None]
@@ -65,7 +65,7 @@ class LoadedRows:
         values = self.rows[key]
         if values.size != len(values) or not np.isin(values, (0, 1)).all():
             what = f"{key} is no column of flags"
-            raise Violation(what, "0 or 1 for each row", spelt(values), f"values: {key}")
+            raise Violation(what, "0 or 1 for each row", as_text(values), f"values: {key}")
         return list(zip(self.steps, values.astype(bool).ravel().tolist(), strict=True))
 
     def ends_by_time(self, step: Row) -> bool:
@@ -75,5 +75,5 @@ class LoadedRows:
         return not episode[-1].terminated and not {*later} & {*self.steps}
 
 
-def spelt(values: Array) -> str:
+def as_text(values: Array) -> str:
     return np.array2string(values, separator=", ", threshold=8, formatter={"all": "{:.7g}".format})

@@ -16,7 +16,7 @@ from rlspec_properties.chapters.dataset.inputs import (
     WITH_OTHER_FLAGS,
     WITH_UNEVEN_COLUMNS,
 )
-from rlspec_properties.chapters.dataset.loaded import LoadedRows, spelt
+from rlspec_properties.chapters.dataset.loaded import LoadedRows, as_text
 from rlspec_properties.chapters.dataset.model import Row
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import rule
@@ -92,7 +92,7 @@ def pairs(subject: Loaders, case: DatasetFile) -> None:
                     raise Violation(
                         f"row {step.number} bootstraps from the wrong next observation",
                         f"that of {step.number + 1}" if known else "the row left out",
-                        f"that of {number}" if number else spelt(loaded.rows["obs_next"][place]),
+                        f"that of {number}" if number else as_text(loaded.rows["obs_next"][place]),
                         f"pair: {source}, {'at an end' if step.ending else 'within an episode'}",
                     )
 

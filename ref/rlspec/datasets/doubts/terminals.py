@@ -47,32 +47,34 @@ def _terminals_within_episodes(table: Table, endings: Endings, resets: Array) ->
     else:
         suspects = _terminals_in_runs(table, endings, resets)
         what = "starts a run of terminals"
-    if not suspects.any():
+    if len(suspects) == 0:
         return None
     return (
-        f"row {suspects.argmax()} {what}: pass terminals='goal' if terminals end nothing, "
+        f"row {suspects[0]} {what}: pass terminals='goal' if terminals end nothing, "
         "or terminals='termination' if they end episodes"
     )
 
 
 def _terminals_before_stated_ends(table: Table, endings: Endings) -> Array:
+    """The rows of terminals that end no episode, where the file marks its episodes itself."""
     ends = table.flag("ended")
     ends[-1] = True
-    suspects = endings.terminals & ~ends
-    suspects[:-1] &= ~(endings.terminals & ends)[1:]  # `find_endings` clears a doubled terminal
-    return np.asarray(suspects)
+    rows = np.flatnonzero(endings.terminals & ~ends)
+    is_doubled = endings.terminals[rows + 1] & ends[rows + 1]  # `find_endings` clears those
+    return np.asarray(rows[~is_doubled])
 
 
 def _terminals_in_runs(table: Table, endings: Endings, resets: Array) -> Array:
-    """Terminals that another follows, unless the file shows that both end an episode."""
-    ends = resets | endings.truncated
-    ends[-1] = True
-    pairs = endings.terminals[:-1] & endings.terminals[1:]
-    suspects = pairs & ~(ends[:-1] & ends[1:])
+    """The rows of terminals that another follows, unless the file shows that both end episodes."""
+
+    def is_end(rows: Array) -> Array:
+        return np.asarray(resets[rows] | endings.truncated[rows] | (rows == len(table) - 1))
+
+    pairs = np.flatnonzero(endings.terminals[:-1] & endings.terminals[1:])
+    suspects = pairs[~(is_end(pairs) & is_end(pairs + 1))]
     # In a game like Blackjack, an episode sometimes starts in the state in which the last ended.
-    if table.has_discrete_observations and suspects.sum() <= MAX_UNSEEN_RESETS * pairs.sum():
-        suspects[:] = False
-    return np.asarray(suspects)
+    is_chance = table.has_discrete_observations and len(suspects) <= MAX_UNSEEN_RESETS * len(pairs)
+    return suspects[:0] if is_chance else suspects
 
 
 def _terminals_on_timeouts(endings: Endings) -> str | None:

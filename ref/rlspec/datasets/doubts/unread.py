@@ -59,7 +59,8 @@ def _may_change_endings(
     if any(np.array_equal(marked, ends) for marked in _as_all_ends(values, len(table))):
         return False
     if not _is_flags(values, len(table)):
-        return bool((values != values[0]).any())
+        is_one_episode = len(values) == len(table) and (values == values[0]).all()
+        return not is_one_episode
 
     # It may be a flag or a mask for only some of the endings.
     assumed_terminations = (endings.terminated & ~endings.truncated)[:-1]
@@ -84,7 +85,8 @@ def _as_all_ends(values: Array, rows: int) -> list[Array]:
     # There is an entry for each episode: its first row, its last row, or its length.
     readings = []
     for first_rows in (values, values + 1, values.cumsum()):
-        if first_rows.max() <= rows:
+        is_increasing = (first_rows[1:] > first_rows[:-1]).all()
+        if is_increasing and first_rows[-1] <= rows:
             readings.append(np.isin(np.arange(1, rows), first_rows))
     return readings
 

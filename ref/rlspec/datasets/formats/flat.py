@@ -11,6 +11,8 @@ from rlspec.datasets.memory import require_memory
 from rlspec.datasets.source import Header, Place, Source, require_rows_of_numbers
 from rlspec.leaves import Array
 
+ROWS_SAMPLED = 1000  # enough to tell whether an unread array holds next observations
+
 
 def read_flat(source: Source, headers: Mapping[str, Header], stored: Mapping[str, Any]) -> None:
     """Fill `source` from the `stored` arrays of an open file, which `headers` describe."""
@@ -53,23 +55,21 @@ def _note_possible_flags(
 ) -> None:
     """Keep each column of 0 and 1, and each list of integers with a name like "episode_id"."""
     rows = source.row_count
-    bytes_kept = 0
+    candidates = []
     for key, header in unread.items():
         length = prod(header.shape)
         is_list = length > 1 and length == header.shape[0]
-        is_named = suggests_endings(key)
-        if not is_list or not (is_named or length == rows):
-            continue
-        if length > rows:
+        if is_list and suggests_endings(key) and length > rows:
             source.possible_flags[key] = None
-            continue
+        elif is_list and (suggests_endings(key) or length == rows):
+            candidates.append(key)
 
+    require_memory(sum(unread[key].nbytes for key in candidates))
+    for key in candidates:
         values = stored[key][()].reshape(-1)
-        is_integral = header.dtype.kind != "f" or (values == values.round()).all()
-        if is_integral and (is_named or np.isin(values, (0, 1)).all()):
+        is_integral = values.dtype.kind != "f" or (values == values.round()).all()
+        if is_integral and (suggests_endings(key) or np.isin(values, (0, 1)).all()):
             source.possible_flags[key] = values
-            bytes_kept += values.nbytes
-            require_memory(bytes_kept)
 
 
 def _note_possible_next_observations(
@@ -82,12 +82,17 @@ def _note_possible_next_observations(
         return
     for key, header in unread.items():
         if header.shape == obs.shape:
-            values = stored[key][()]
-            resets = np.zeros(len(obs), bool)
-            resets[:-1] = _rows_differ(values[:-1], obs[1:])
-            # Where observations seldom change, a mere copy of them would pass the first test too.
-            if resets.sum() < len(obs) / 2 and resets.sum() < _rows_differ(values, obs).sum():
-                source.possible_next_observations[key] = resets
+            array = stored[key]
+            if _looks_like_next(array[:ROWS_SAMPLED], obs[:ROWS_SAMPLED]):
+                resets = _rows_differ(array[:-1], obs[1:])
+                source.possible_next_observations[key] = np.append(resets, False)
+
+
+def _looks_like_next(values: Array, obs: Array) -> bool:
+    unlike_following_row = _rows_differ(values[:-1], obs[1:]).sum()
+    # Where observations seldom change, a mere copy of them is like the following row too.
+    unlike_own_row = _rows_differ(values, obs).sum()
+    return bool(unlike_following_row < min(len(obs) / 2, unlike_own_row))
 
 
 def _rows_differ(left: Array, right: Array) -> Array:
