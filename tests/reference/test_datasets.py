@@ -185,6 +185,7 @@ def test_a_setting_is_not_taken_for_a_column(save):
         ({"time_limit": 1e3}, TypeError, "time_limit must be an integer, got 1000.0"),
         ({"time_limit": 0}, ValueError, "time_limit must be at least 1"),
         ({"terminals": "yes"}, ValueError, "terminals must be one of"),
+        ({"ignore": True}, TypeError, "ignore must be a list of keys"),
         ({"rows": 0}, ValueError, "rows must be at least 1"),
         ({"columns": ["timeouts"]}, TypeError, "columns must be a dict"),
         ({"columns": {"cut": "timeouts"}}, ValueError, "columns must name each of"),

@@ -32,6 +32,8 @@ class Options:
             whole_number("rows", self.rows, minimum=1)
         if isinstance(self.ignore, str):
             self.ignore = [self.ignore]
+        if not isinstance(self.ignore, Collection):
+            raise TypeError(f"ignore must be a list of keys, got {self.ignore!r}")
         self._check_columns()
 
     def _check_columns(self) -> None:
