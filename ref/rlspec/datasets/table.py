@@ -41,7 +41,7 @@ class Table:
             return np.zeros(len(self), bool)
         values = self.flags[field]
         flags = values.astype(bool)
-        if (values[flags] != 1).any():
+        if values.dtype != bool and (values[flags] != 1).any():
             raise ValueError(f"{SPELLINGS[field][0]!r} holds values other than 0 and 1")
         return flags
 

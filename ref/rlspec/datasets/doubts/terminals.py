@@ -78,7 +78,7 @@ def _terminals_in_runs(table: Table, endings: Endings, resets: Array) -> Array:
 
 
 def _terminals_on_timeouts(endings: Endings) -> str | None:
-    also_terminated = endings.terminated[endings.truncated]
+    also_terminated = endings.terminated[np.flatnonzero(endings.truncated)]
     if len(also_terminated) < MIN_EPISODES or not also_terminated.all():
         return None
     return (
