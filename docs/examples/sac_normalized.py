@@ -5,7 +5,7 @@ from rlspec import Array, ReplayBuffer
 
 
 class NormalizedSAC(OfflineSAC):
-    def _fit(self, buffer: ReplayBuffer) -> None:
+    def _fit_statistics(self, buffer: ReplayBuffer) -> None:
         obs = buffer[:].leaf("obs")
         self.obs_mean: Array = obs.mean(axis=0)
         self.obs_std: Array = obs.std(axis=0) + 1e-3

@@ -1,6 +1,8 @@
 """The update that all algorithms share, and the preprocessing of an off-policy one."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Generic, TypeVar
@@ -67,7 +69,7 @@ class Algorithm(Resumable, Generic[Stats]):
         self, batch: Batch[Array], buffer: ReplayBuffer, indices: Indices
     ) -> Batch[Array]:
         """Call `_preprocess_batch`, with the checks that go before and after it."""
-        require_rows(buffer)
+        _require_rows(buffer)
         return self._preprocess_batch(batch, buffer, indices)
 
     def _require_learnable(self, rows: Batch[Array]) -> None:
@@ -100,12 +102,23 @@ class OffPolicyAlgorithm(Algorithm[Stats]):
         seed: The seed of `self._generator`, which draws the rows.
     """
 
+    _is_fitted = False
+
     def __init__(self, *, gamma: float, n_step_return_horizon: int, seed: int) -> None:
         super().__init__(seed=seed)
         self.gamma = non_negative("gamma", gamma, maximum=1)
         self.n_step_return_horizon = whole_number(
             "n_step_return_horizon", n_step_return_horizon, minimum=1
         )
+
+    def update(self, buffer: ReplayBuffer, sample_size: int | None) -> Stats:
+        with self._fitted_on(buffer):
+            return super().update(buffer, sample_size)
+
+    # The hooks, which a subclass may override.
+
+    def _fit_statistics(self, buffer: ReplayBuffer) -> None:
+        """Compute statistics for the other hooks, once, from the first buffer that is used."""
 
     def _preprocess_batch(
         self, batch: Batch[Array], buffer: ReplayBuffer, indices: Indices
@@ -127,6 +140,20 @@ class OffPolicyAlgorithm(Algorithm[Stats]):
     def _preprocessing(self) -> dict[str, object]:
         """Return the settings on which preprocessing depends, by name."""
         return {"gamma": self.gamma, "n_step_return_horizon": self.n_step_return_horizon}
+
+    # What calls the hooks, and checks that their changes reach every column.
+
+    @contextmanager
+    def _fitted_on(self, buffer: ReplayBuffer) -> Iterator[None]:
+        """Fit the statistics if that is still to do, and undo it if the block refuses the data."""
+        if self._is_fitted or not self._overriders("_fit_statistics"):
+            yield
+            return
+        _require_rows(buffer)
+        with self._all_or_nothing():
+            self._fit_statistics(buffer)
+            self._is_fitted = True
+            yield
 
     def _prepare(self, raw_obs: Array, buffer: ReplayBuffer, indices: Indices) -> dict[str, Array]:
         """Compute what an update takes from the data, for rows whose observations are `raw_obs`."""
@@ -175,7 +202,7 @@ class OffPolicyAlgorithm(Algorithm[Stats]):
         return ["the instance", *owners] if hook in vars(self) else owners
 
 
-def require_rows(buffer: ReplayBuffer) -> None:
+def _require_rows(buffer: ReplayBuffer) -> None:
     if len(buffer) == 0:
         raise ValueError("cannot learn from an empty buffer")
 
@@ -195,6 +222,8 @@ def _require_target_columns_kept(
     for key in ("prepared", *_TARGET_COLUMNS):
         if key not in rows:
             raise ValueError(f"_preprocess_batch must keep the columns that super() gives: {key!r}")
+    if len(rows.leaf("rew")) != len(indices):
+        raise ValueError("_preprocess_batch must keep every row: filter the buffer instead")
     for key, remedy in _TARGET_COLUMNS.items():
         if not np.array_equal(rows.leaf(key), buffer.get(indices, key), equal_nan=True):
             raise ValueError(

@@ -2,14 +2,19 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
+from copy import copy
 from typing import Any
 
-from rlspec.algorithm import Algorithm, OffPolicyAlgorithm, Stats, nearly_equal, require_rows
+import numpy as np
+
+from rlspec.algorithm import Algorithm, OffPolicyAlgorithm, Stats, nearly_equal
 from rlspec.batch import Batch
 from rlspec.buffer import Indices, ReplayBuffer
 from rlspec.leaves import Array
 from rlspec.prioritized import PrioritizedReplayBuffer
 from rlspec.processed import ProcessedBuffer, seams_of
+
+ROWS_RECHECKED = 32  # of each sample, to see that `_observe` still does what it did
 
 
 class OfflineAlgorithm(Algorithm[Stats]):
@@ -28,8 +33,7 @@ class OfflineAlgorithmFromOffPolicyAlgorithm(OfflineAlgorithm[Stats], OffPolicyA
 
     not_saved: Collection[str] = ("_accepted",)
 
-    _is_fitted = False
-    # The `_fingerprint` of each buffer that is known to match this algorithm's preprocessing.
+    # The `_fingerprint` of each buffer whose rows are known to be what this algorithm would make.
     _accepted: frozenset[tuple[object, bytes]] = frozenset()
 
     def process_buffer(self, buffer: ReplayBuffer) -> ProcessedBuffer:
@@ -40,23 +44,15 @@ class OfflineAlgorithmFromOffPolicyAlgorithm(OfflineAlgorithm[Stats], OffPolicyA
         """
         if isinstance(buffer, PrioritizedReplayBuffer):
             raise TypeError("processing would drop the priorities: put buffer[:] in a ReplayBuffer")
-        require_rows(buffer)
-        with self._all_or_nothing():  # data that is refused must not set any statistics
-            self._note_training()
-            if not self._is_fitted:
-                self._fit(buffer)
-                self._is_fitted = True
+        with self._fitted_on(buffer):
             batch, indices = buffer.sample(0)
-            rows = super()._preprocessed(batch, buffer, indices)
+            rows = super()._preprocessed(batch, buffer, indices)  # as an off-policy update would
             self._require_learnable(rows)
 
         hook_classes = self._overriders("_preprocess_batch")
-        processed = ProcessedBuffer(rows, self._preprocessing(), seams_of(buffer), hook_classes)
+        processed = ProcessedBuffer(rows, self._named_settings(), seams_of(buffer), hook_classes)
         self._accepted = frozenset([self._fingerprint(processed)])
         return processed
-
-    def _fit(self, buffer: ReplayBuffer) -> None:
-        """Compute statistics for the other hooks, once, from the first buffer that is processed."""
 
     def update(self, buffer: ReplayBuffer, sample_size: int | None) -> Stats:
         """Learn from one sample of a processed buffer.
@@ -69,9 +65,7 @@ class OfflineAlgorithmFromOffPolicyAlgorithm(OfflineAlgorithm[Stats], OffPolicyA
             raise ValueError("this buffer is unprocessed: update from process_buffer(buffer)")
         difference = self._other_setting(buffer) or self._other_column(buffer)
         if difference:
-            raise ValueError(
-                f"this buffer was processed with another {difference}: process it again"
-            )
+            raise _stale(difference)
         return super().update(buffer, sample_size)
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
@@ -81,11 +75,24 @@ class OfflineAlgorithmFromOffPolicyAlgorithm(OfflineAlgorithm[Stats], OffPolicyA
     def _preprocessed(
         self, batch: Batch[Array], buffer: ReplayBuffer, indices: Indices
     ) -> Batch[Array]:
-        return batch  # `process_buffer` has done the work
+        """`process_buffer` has done the work, so only check that some of it still holds."""
+        if self._overriders("_observe"):
+            raw_obs = batch.leaf("obs")[:ROWS_RECHECKED]
+            stored_obs = batch.leaf("prepared", "obs")[:ROWS_RECHECKED]
+            if not nearly_equal(self._observe(raw_obs), stored_obs):
+                raise _stale("_observe")
+        return batch
+
+    def _named_settings(self) -> dict[str, object]:
+        """Return `_preprocessing()` with arrays as lists, which can be compared and saved."""
+        return {
+            name: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+            for name, value in self._preprocessing().items()
+        }
 
     def _other_setting(self, buffer: ProcessedBuffer) -> str | None:
         """Name a setting that was not the same when the buffer was processed."""
-        own, theirs = self._preprocessing(), buffer.preprocessing
+        own, theirs = self._named_settings(), buffer.preprocessing
         for name in own | theirs:
             if own.get(name) != theirs.get(name):
                 return name
@@ -110,6 +117,14 @@ class OfflineAlgorithmFromOffPolicyAlgorithm(OfflineAlgorithm[Stats], OffPolicyA
         return None
 
     def _fingerprint(self, buffer: ProcessedBuffer) -> tuple[object, bytes]:
-        """Return a value that changes with the buffer's rows, and with what `_observe` does."""
-        first_obs = buffer.get([0], "obs")
-        return buffer.token, self._observe(first_obs).tobytes()
+        """Return a value that changes with the buffer's rows, and with what `_reward` does."""
+        if not self._overriders("_reward"):
+            return buffer.token, b""
+        # On a shallow copy, in case the hook keeps statistics of the rewards that it is given.
+        with np.errstate(all="ignore"):
+            changed_rewards = copy(self)._reward(buffer.some_rewards.copy())
+        return buffer.token, np.asarray(changed_rewards).tobytes()
+
+
+def _stale(difference: str) -> ValueError:
+    return ValueError(f"this buffer was processed with another {difference}: process it again")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -43,6 +44,12 @@ class ProcessedBuffer(ReplayBuffer):
     @classmethod
     def from_data(cls, **columns: object) -> Self:
         raise TypeError("a processed buffer comes from process_buffer alone")
+
+    @cached_property
+    def some_rewards(self) -> Array:
+        """The least and the greatest of the raw rewards, and the first few."""
+        rew = self._column("rew")
+        return np.array([rew.min(), rew.max(), *rew[:6]])
 
     def prepared(self, key: str) -> Array:
         """Return a read-only view of a column that preprocessing added, such as `rew_sum`."""

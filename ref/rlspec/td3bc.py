@@ -100,8 +100,8 @@ class TD3BC(OfflineAlgorithmFromOffPolicyAlgorithm[TD3Stats], TD3):
     def _actor_loss(self, q: Tensor, action: Tensor, batch: Transitions) -> Tensor:
         return td3bc_actor_loss(q, action, batch.act, self.alpha)
 
-    def _fit(self, buffer: ReplayBuffer) -> None:
-        if self.normalize_obs and self._normalization is None:
+    def _fit_statistics(self, buffer: ReplayBuffer) -> None:
+        if self.normalize_obs and self._normalization is None:  # an old state may have brought one
             self._normalization = Normalization.fit(buffer.get(slice(None), "obs"))
 
     def _observe(self, obs: Array) -> Array:

@@ -158,7 +158,7 @@ def stored(number):
             r"max_action 1\.0, but here it is 2",
         ),
         ({"cls": WithAnotherOptimizer}, saved, "spare_optim None, but here it is 'SGD'"),
-        ({}, partial(saved, cls=WithAnotherOptimizer), "spare_optim 'SGD', but here it is None"),
+        ({}, partial(saved, cls=WithAnotherOptimizer), "'spare_optim', which is missing here"),
         ({"cls": TD3}, saved, "algorithm 'TD3BC', but here it is 'TD3'"),
         ({"normalize_obs": False}, saved, "normalize_obs=False"),
         ({}, partial(saved, normalize_obs=False), "normalize_obs=True"),

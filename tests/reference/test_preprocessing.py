@@ -42,7 +42,7 @@ class Scales(OfflineEcho):
 
 
 class Centres(OfflineEcho):
-    def _fit(self, buffer):
+    def _fit_statistics(self, buffer):
         self.mean = buffer[:].obs.mean(axis=0)
 
     def _observe(self, obs):
@@ -50,7 +50,7 @@ class Centres(OfflineEcho):
 
 
 class Fits(OfflineEcho):
-    def _fit(self, buffer):
+    def _fit_statistics(self, buffer):
         self.largest = buffer[:].rew.max()
 
     def _reward(self, rew):
@@ -109,11 +109,13 @@ def test_algorithms_that_preprocess_alike_share_a_buffer(cls):
 
 def test_a_shared_buffer_is_compared_once():
     calls = []
-    counts = type("Counts", (OfflineEcho,), {"_reward": lambda _, rew: calls.append(1) or rew})()
-    data = OfflineEcho().process_buffer(steps())
+    counts = type(
+        "Counts", (OfflineEcho,), {"_reward": lambda _, rew: calls.append(len(rew)) or rew}
+    )()
+    data = OfflineEcho().process_buffer(steps(20))
     for _ in range(3):
         counts.update(data, 2)
-    assert len(calls) == 1
+    assert calls.count(20) == 1
 
 
 def test_a_buffer_is_refused_once_the_statistics_have_moved():
@@ -123,6 +125,71 @@ def test_a_buffer_is_refused_once_the_statistics_have_moved():
     algorithm.mean += 0.5
     with pytest.raises(ValueError, match="another _observe"):
         algorithm.update(data, 2)
+
+
+def test_a_buffer_is_refused_once_a_setting_of_a_hook_has_changed():
+    class Clips(Scales):
+        bound = 10
+
+        def _observe(self, obs):
+            return obs.clip(max=self.bound)
+
+    for setting, hook in (("bound", "_observe"), ("scale", "_reward")):
+        algorithm = Clips()
+        data = algorithm.process_buffer(steps())
+        algorithm.update(data, 0)
+        setattr(algorithm, setting, 3)
+        with pytest.raises(ValueError, match=f"another {hook}"):
+            algorithm.update(data, 0)
+
+
+def test_statistics_that_a_reward_hook_keeps_are_those_of_the_data():
+    class Keeps(OfflineEcho):
+        def _reward(self, rew):
+            self.count = len(rew)
+            return rew
+
+    algorithm = Keeps()
+    learn(algorithm, steps(20))
+    assert algorithm.count == 20
+
+
+def test_a_setting_may_be_an_array():
+    class Names(OfflineEcho):
+        def _preprocessing(self):
+            return {**super()._preprocessing(), "scale": self.scale}
+
+    algorithm = Names(scale=np.ones(2))
+    data = algorithm.process_buffer(steps())
+    data.load_state_dict(through_a_file(data.state_dict()))
+    algorithm.update(data, 2)
+    algorithm.scale[1] = 2
+    with pytest.raises(ValueError, match="another scale"):
+        algorithm.update(data, 2)
+
+
+def test_an_off_policy_class_fits_at_its_first_update_and_its_offline_form_in_processing():
+    class Online(Echo):
+        _fit_statistics, _observe = Centres._fit_statistics, Centres._observe
+
+    class Offline(OfflineAlgorithmFromOffPolicyAlgorithm, Online):
+        pass
+
+    online, offline = Online(), Offline()
+    assert [learn(online, source).obs.tolist() for source in (filled(2, 0, 4), filled(1, 6))] == [
+        [[-2], [2]],
+        [[4]],
+    ]
+    assert offline.process_buffer(filled(2, 0, 4))[:].prepared.obs.tolist() == [[-2], [2]]
+
+
+def test_a_hook_may_not_drop_rows():
+    class Filters(Echo):
+        def _preprocess_batch(self, batch, buffer, indices):
+            return super()._preprocess_batch(batch, buffer, indices)[1:]
+
+    with pytest.raises(ValueError, match="must keep every row"):
+        learn(Filters(), steps())
 
 
 def test_a_buffer_is_refused_once_a_state_has_brought_other_statistics():

@@ -77,6 +77,20 @@ def step_learner(parts, x):
     return parts, loss.item()
 
 
+class WarmsUp(torch.optim.SGD):
+    """It alone holds its weight, and its `state_dict()` omits its counter."""
+
+    steps = 0
+
+
+def warmed_up(optimizer, x):
+    (weight,) = optimizer.param_groups[0]["params"]
+    optimizer.steps += 1
+    weight.grad = torch.tensor(x * optimizer.steps)
+    optimizer.step()
+    return optimizer, weight.item()
+
+
 def make_temperature(seed):
     log_alpha = torch.tensor(seed / 2, requires_grad=True)
     return SimpleNamespace(log=log_alpha, alpha=1.0, optimizer=torch.optim.RMSprop([log_alpha]))
@@ -134,6 +148,7 @@ THINGS = {
     "alias": (lambda seed: None, shared_later),
     "learner": (make_learner, step_learner),
     "temperature": (make_temperature, step_temperature),
+    "optimiser": (lambda seed: WarmsUp([nn.Parameter(torch.tensor(seed / 2))], 0.1), warmed_up),
     "buffer": (lambda seed: ReplayBuffer(3, seed), stored),
     "numpy": (np.random.default_rng, lambda rng, x: (rng, rng.random())),
     "old numpy": (np.random.RandomState, lambda rng, x: (rng, rng.normal())),
@@ -367,6 +382,32 @@ def test_what_the_caller_sets_before_the_first_load_stays():
     assert (loader.tau, loader.policy.max_action, loader.env) == (0.5, 3, SimpleNamespace())
 
 
+def test_what_acting_changed_is_undone_and_what_the_caller_set_before_it_is_not():
+    class Explores(Holder):
+        def __init__(self):
+            super().__init__(noise=0.0, sigma=0.1)
+            self.reset_noise()
+
+        def reset_noise(self):
+            self.noise = 0.0
+
+        def act(self):
+            self.noise += self.sigma
+
+    saver, loader = Explores(), Explores()
+    loader.sigma = 0.3
+    for algorithm in (saver, loader):
+        algorithm.act()
+    saver.reset_noise()
+    loader.load_state_dict(saver.state_dict())
+    assert (loader.noise, loader.sigma) == (0, 0.3)
+
+
+def test_a_name_without_its_comma_is_refused():
+    with pytest.raises(TypeError, match=r"tuple of names, such as \('writer',\)"):
+        Holder(not_saved="writer")
+
+
 def test_an_item_that_the_caller_sets_before_the_first_load_stays():
     saver, loader = Holder(config={"tau": 0.1}), Holder(config={"tau": 0.1})
     loader.config["tau"] = 0.5
@@ -399,14 +440,14 @@ def test_parts_that_were_added_after_the_constructor_are_saved():
     loader.load_state_dict(state)
     assert (loader.schedules[0].last_epoch, loader.head.held) == (1, 5)
     assert loader._generator.random() == saver._generator.random()
-    with pytest.raises(ValueError, match=r"schedules\.0 'StepLR', but here it is None"):
+    with pytest.raises(ValueError, match=r"'schedules\.0', which is missing here"):
         learner().load_state_dict(state)
 
 
 def test_an_optimiser_never_gets_the_state_of_another_class():
     saver, loader = learner(critic_optim=torch.optim.SGD), learner()
-    loader.critic_optim = torch.optim.SGD(saver.critic_optim.param_groups[0]["params"])
     loader.process_buffer(steps())
+    loader.critic_optim = torch.optim.SGD(loader.critic_optim.param_groups[0]["params"])
     with pytest.raises(ValueError, match="critic_optim 'SGD', but here it is 'Adam'"):
         loader.load_state_dict(saver.state_dict())
     assert isinstance(loader.critic_optim, torch.optim.SGD)
@@ -434,6 +475,8 @@ UNSAVABLE = {
     "masked array": (None, assign(np.ma.array([1], mask=[1]))),
     "new generator": (None, assign(np.random.default_rng(0))),
     "new network": ([], lambda self, x: self.inner.held.append(copy.deepcopy(self.network))),
+    "spawning": (np.random.default_rng(0), lambda self, x: self.inner.held.spawn(1)),
+    "frozen": (torch.zeros(1).requires_grad_(), lambda self, x: self.inner.held.detach_()),
     "iterator": (itertools.count(), lambda self, x: next(self.inner.held)),
     "opaque": (bytearray(), lambda self, x: self.inner.held.append(1)),
     "item": ([], lambda self, x: self.inner.held.append(object())),

@@ -4,7 +4,7 @@ The changes are a dict with an entry for each object that has changed. An entry 
 that were `assigned` and `deleted`, the `items` of a dict, or the `contents` of another container.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -85,8 +85,9 @@ class ChangeWriter(Packer):
         contents = copy_contents(value)
         if same_contents(contents, built):
             return {}
-        if isinstance(contents, bytes):
-            raise UnpackableError(f"a state cannot hold an object of class {type(value).__name__}")
+        # An object that can only be compared, or a bare tensor that was frozen or unfrozen.
+        if isinstance(contents, bytes) or type(contents) is not type(built):
+            raise UnpackableError(f"a state cannot hold this change of a {type(value).__name__}")
         if not isinstance(contents, dict):
             return {"contents": self.pack(contents)}
         assigned = _assigned_since(built, contents)
@@ -189,15 +190,22 @@ def saving(name: str) -> Iterator[None]:
         yield
     except UnpackableError as error:
         raise TypeError(
-            f"cannot save {name!r}, which training may have changed: {error}. If a resumed run "
-            f"does not need it, leave it out with not_saved = ({name!r},) in the algorithm's class"
+            f"cannot save {name!r}, which training may have changed: {error}. Keep it as numbers, "
+            "or make it in the constructor and change it in place. If a resumed run does not need "
+            f"it, leave it out with not_saved = ({name!r},) in the algorithm's class"
         ) from None
 
 
+def require_held(names: Iterable[object], here: Container[object]) -> None:
+    """Refuse a state that has something for which the loader has no place."""
+    for name in names:
+        if name not in here:
+            raise ValueError(
+                f"the state has {name!r}, which is missing here: make it before loading, as the "
+                "saved run did, or list it in not_saved"
+            )
+
+
 def _find(name: object, here: Mapping[Any, Any]) -> Any:
-    if name not in here:
-        raise ValueError(
-            f"the state has {name!r}, which is missing here: add it before loading, or list it in "
-            "not_saved"
-        )
+    require_held([name], here)
     return here[name]

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
@@ -39,7 +40,7 @@ _BOOKKEEPING = {
     *vars(nn.Module()),
     "_compiled_call_impl",
     "_as_built",
-    "_before_training",
+    "_before_use",
     "_names_at_first_update",
     "not_saved",
 }
@@ -93,12 +94,18 @@ def attributes(name: str, holder: object, left_out: Collection[str]) -> dict[str
 
 
 def all_attributes(name: str, holder: object) -> dict[str, object]:
-    """Return the attributes of the object called `name`, but for those that it saves itself."""
+    """Return the attributes of the object called `name`, but for those that it saves by itself."""
     if isinstance(holder, nn.Module):
         is_another_algorithm = name != "" and "_as_built" in vars(holder)
         return {} if is_another_algorithm else _module_attributes(holder)
-    if has_state_dict(holder) or is_constant(holder) or isinstance(holder, Tensor):
+    if is_constant(holder) or isinstance(holder, Tensor):
         return {}
+    if has_state_dict(holder):  # which omits the counter that a subclass of Adam adds
+        return {
+            key: value
+            for key, value in getattr(holder, "__dict__", {}).items()
+            if _is_number(value)
+        }
     slots = {
         key: getattr(holder, key)
         for cls in type(holder).__mro__
@@ -121,6 +128,10 @@ def is_constant(value: object) -> bool:
     return is_code or is_torch_internal or isinstance(value, (Enum, PurePath, *PROCESS_RESOURCES))
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | np.number)
+
+
 def _module_attributes(module: nn.Module) -> dict[str, object]:
     """Return all but its parameters and persistent buffers, which torch saves."""
     own = {key: value for key, value in vars(module).items() if key not in _BOOKKEEPING}
@@ -134,6 +145,10 @@ def _module_attributes(module: nn.Module) -> dict[str, object]:
 
 def _items(holder: object) -> list[tuple[str | int, object]]:
     """Return what an object holds besides attributes, each with a key to name it by."""
+    if isinstance(holder, torch.optim.Optimizer):
+        return list(
+            enumerate(weight for group in holder.param_groups for weight in group["params"])
+        )
     if isinstance(holder, partial):
         return [("func", holder.func), *enumerate(holder.args), *holder.keywords.items()]
     if inspect.ismethod(holder) or inspect.isbuiltin(holder):

@@ -34,15 +34,23 @@ def has_values(tensor: Tensor) -> bool:
 
 
 def find_parts(algorithm: nn.Module, holdings: Mapping[str, object]) -> dict[str, object]:
-    """Return the parts among `holdings`, but for the networks that torch saves by itself."""
-    saved_networks = {id(module) for module in algorithm.modules()}
-    parts = {}
+    """Return the parts among `holdings`, but for those that are saved within a network."""
+    within_networks = _ids_within(algorithm)
+    networks: dict[str, object] = {}  # those that torch does not know of, as in a plain list
     for name, value in holdings.items():
-        if is_part(value) and id(value) not in saved_networks:
-            parts[name] = value
-            if isinstance(value, nn.Module):  # such as a critic in a plain list
-                saved_networks.update(id(module) for module in value.modules())
-    return parts
+        if isinstance(value, nn.Module) and id(value) not in within_networks:
+            networks[name] = value
+            within_networks |= _ids_within(value)
+    others = {
+        name: value
+        for name, value in holdings.items()
+        if is_part(value) and id(value) not in within_networks
+    }
+    return networks | others
+
+
+def _ids_within(network: nn.Module) -> set[int]:
+    return {id(member) for member in (*network.modules(), *network.parameters())}
 
 
 def find_weights(holdings: Mapping[str, object]) -> dict[str, Tensor]:
@@ -51,7 +59,13 @@ def find_weights(holdings: Mapping[str, object]) -> dict[str, Tensor]:
     for name, value in holdings.items():
         if isinstance(value, nn.Module):
             weights.update(value.named_parameters(name, recurse=False))
-        elif isinstance(value, Tensor) and is_trained_tensor(value):
+    within_networks = {id(weight) for weight in weights.values()}
+    for name, value in holdings.items():
+        if (
+            isinstance(value, Tensor)
+            and is_trained_tensor(value)
+            and id(value) not in within_networks
+        ):
             weights[name] = value
     return {name: weight for name, weight in weights.items() if has_values(weight)}
 

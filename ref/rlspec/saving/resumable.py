@@ -1,17 +1,16 @@
 """The rule by which an algorithm is saved and resumed."""
 
-import inspect
-from abc import ABCMeta
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 from rlspec.saving import old_formats
-from rlspec.saving.changes import ChangeReader, ChangeWriter, saving
+from rlspec.saving.changes import ChangeReader, ChangeWriter, require_held, saving
 from rlspec.saving.holdings import without
+from rlspec.saving.lifecycle import Lifecycle
 from rlspec.saving.packing import Packer, Unpacker
 from rlspec.saving.parts import find_parts, find_weights, get_state, set_state
 from rlspec.saving.snapshot import Snapshot, all_or_nothing, loading
@@ -20,24 +19,7 @@ from rlspec.settings import require_same, whole_number
 STATE_FORMAT = 4
 
 
-class _SnapshotAfterInit(ABCMeta):
-    """Takes a snapshot of each new instance, once the constructor of its subclass has returned."""
-
-    # Hidden from type checkers, which would otherwise not check a constructor's arguments.
-    if not TYPE_CHECKING:
-
-        def __call__(cls, *arguments, **named):
-            instance = super().__call__(*arguments, **named)
-            instance._as_built = Snapshot(instance, instance._left_out())
-            return instance
-
-        @property
-        def __signature__(cls):
-            """Let `help` show the constructor's arguments, and not those of `__call__`."""
-            return inspect.signature(cls.__init__.__get__(cls))
-
-
-class Resumable(nn.Module, metaclass=_SnapshotAfterInit):
+class Resumable(nn.Module, metaclass=Lifecycle):
     """A module whose `state_dict()` resumes a run exactly.
 
     A state holds its networks, optimisers and random generators, and every other value that has
@@ -52,34 +34,43 @@ class Resumable(nn.Module, metaclass=_SnapshotAfterInit):
     not_saved: Collection[str] = ()
     """Dotted names that a state neither saves nor replaces. They add to those of base classes."""
 
+    # A state has what differs from this snapshot, which is taken when the constructor returns.
     _as_built: Snapshot
+    # A load first goes back to this one. It also has what the caller set before the first use.
+    _before_use: Snapshot | None = None
+    # A network or an optimiser under any other name is one that a new loader would not have.
+    _names_at_first_update: set[str] | None = None
 
     def __init__(self, *, seed: int) -> None:
         super().__init__()
         self._generator = np.random.default_rng(whole_number("seed", seed, minimum=0))
-        # What a load goes back to before it applies a state. It is `None` until the module first
-        # trains or loads, so that what the caller sets before the first load is not undone.
-        self._before_training: Snapshot | None = None
-        self._names_at_first_update: set[str] | None = None
 
     def _settings(self) -> dict[str, object]:
         """Return the settings without which a saved state would mean something else."""
         return {}
 
-    def _note_training(self) -> None:
-        """From now on, any change may be training's, and a load undoes it."""
-        if self._before_training is None:
-            self._before_training = self._as_built
+    def _note_built(self) -> None:
+        self._as_built = Snapshot(self, self._left_out())
+
+    def _note_use(self) -> None:
+        is_built = "_as_built" in vars(self)  # a constructor may call its own methods
+        if is_built and self._before_use is None:
+            self._before_use = self._as_built.retaken(self, self._left_out())
 
     def _note_update(self) -> None:
-        """From now on, a new network or optimiser is one that a loader would not have."""
-        if self._names_at_first_update is None:
-            self._note_training()
+        is_built = "_as_built" in vars(self)
+        if is_built and self._names_at_first_update is None:
             self._names_at_first_update = set(self._as_built.holdings(self, self._left_out()))
 
     def _left_out(self) -> set[str]:
-        owners = [self, *type(self).__mro__]
-        return {name for owner in owners for name in vars(owner).get("not_saved", ())}
+        """Return the names in `not_saved`, of this instance and of each of its classes."""
+        left_out: set[str] = set()
+        for owner in (self, *type(self).__mro__):
+            names = vars(owner).get("not_saved", ())
+            if isinstance(names, str):
+                raise TypeError(f"not_saved must be a tuple of names, such as ({names!r},)")
+            left_out.update(names)
+        return left_out
 
     def _all_or_nothing(self) -> AbstractContextManager[None]:
         """Return a context that puts the module back as it was if its block raises."""
@@ -114,8 +105,8 @@ class Resumable(nn.Module, metaclass=_SnapshotAfterInit):
         parts = find_parts(self, self._as_built.holdings(self, left_out))
         if state["format"] == STATE_FORMAT:
             own_settings = self._settings() | _class_names(parts)
-            saved_names = without(left_out, state["settings"])
-            require_same(state["settings"], dict.fromkeys(saved_names) | own_settings)
+            require_same(state["settings"], own_settings)
+            require_held(without(left_out, state["settings"]), own_settings)
         elif state["format"] in (1, 2, 3):
             state = old_formats.upgrade(state, self, self._settings(), parts)
         else:
@@ -134,11 +125,11 @@ class Resumable(nn.Module, metaclass=_SnapshotAfterInit):
 
     def _load_changes(self, changes: Mapping[str, Any], left_out: Collection[str]) -> None:
         """Undo this module's own training, and make the saved run's changes instead."""
-        if self._before_training is None:
-            self._before_training = self._as_built.retaken(self, left_out)
-        reader = ChangeReader(self, self._before_training, left_out)
+        self._note_use()
+        assert self._before_use is not None
+        reader = ChangeReader(self, self._before_use, left_out)
         records = {name: reader.record(name, change) for name, change in changes.items()}
-        self._before_training.restore(self, left_out, records)
+        self._before_use.restore(self, left_out, records)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False

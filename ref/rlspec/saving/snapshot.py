@@ -125,6 +125,8 @@ def copy_contents(value: object) -> object:
     """
     if isinstance(value, nn.Module):
         return {key: weight.requires_grad for key, weight in value.named_parameters(recurse=False)}
+    if isinstance(value, np.random.Generator):  # its state omits how many children it has spawned
+        return pickle.dumps(getattr(value.bit_generator.seed_seq, "n_children_spawned", 0))
     if is_part(value) or is_constant(value) or isinstance(value, tuple | np.generic):
         return None
     if isinstance(value, Tensor):

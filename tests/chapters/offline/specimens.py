@@ -157,7 +157,7 @@ class TakesTheNextSlot(OfflineSAC):
 class Normalizes(OfflineSAC):
     """It is sound. Its windows have two steps."""
 
-    def _fit(self, buffer):
+    def _fit_statistics(self, buffer):
         self.n_step_return_horizon = 2
         self.mean = buffer[:].obs.mean(axis=0)
 
