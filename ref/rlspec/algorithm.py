@@ -1,5 +1,6 @@
 """The update that all algorithms share, and the preprocessing of an off-policy one."""
 
+import zlib
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from functools import partial
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
+from torch import Tensor
 
 from rlspec.batch import Batch
 from rlspec.buffer import Indices, ReplayBuffer
@@ -103,6 +105,7 @@ class OffPolicyAlgorithm(Algorithm[Stats]):
     """
 
     _is_fitted = False
+    _statistics_checksum: int | None = None  # of the numbers that `_fit_statistics` assigned
 
     def __init__(self, *, gamma: float, n_step_return_horizon: int, seed: int) -> None:
         super().__init__(seed=seed)
@@ -151,7 +154,12 @@ class OffPolicyAlgorithm(Algorithm[Stats]):
             return
         _require_rows(buffer)
         with self._all_or_nothing():
+            before = dict(vars(self))
             self._fit_statistics(buffer)
+            assigned = [
+                value for name, value in vars(self).items() if value is not before.get(name)
+            ]
+            self._statistics_checksum = _checksum(assigned)
             self._is_fitted = True
             yield
 
@@ -200,6 +208,18 @@ class OffPolicyAlgorithm(Algorithm[Stats]):
             if hook in vars(cls) and cls not in (OffPolicyAlgorithm, Algorithm)
         ]
         return ["the instance", *owners] if hook in vars(self) else owners
+
+
+def _checksum(values: list[object]) -> int | None:
+    """Return a checksum of the numbers, arrays and tensors among `values`, if there are any."""
+    numbers = [
+        value.tolist() if isinstance(value, Tensor) else value
+        for value in values
+        if isinstance(value, int | float | np.number | np.ndarray | Tensor)
+    ]
+    if not numbers:
+        return None
+    return zlib.crc32(b"".join(np.asarray(number).tobytes() for number in numbers))
 
 
 def _require_rows(buffer: ReplayBuffer) -> None:

@@ -84,11 +84,15 @@ class OfflineAlgorithmFromOffPolicyAlgorithm(OfflineAlgorithm[Stats], OffPolicyA
         return batch
 
     def _named_settings(self) -> dict[str, object]:
-        """Return `_preprocessing()` with arrays as lists, which can be compared and saved."""
-        return {
+        """Return `_preprocessing()`, with arrays as lists so that it can be compared and saved."""
+        settings = {
             name: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
             for name, value in self._preprocessing().items()
         }
+        # The other hooks are tried again, which shows whether their statistics are the same.
+        if self._overriders("_preprocess_batch") and self._statistics_checksum is not None:
+            settings["result of _fit_statistics"] = self._statistics_checksum
+        return settings
 
     def _other_setting(self, buffer: ProcessedBuffer) -> str | None:
         """Name a setting that was not the same when the buffer was processed."""

@@ -62,6 +62,15 @@ class HalvesActions(OfflineEcho):
         return super()._preprocess_batch(Batch(batch, act=batch.act / 2), buffer, indices)
 
 
+class FitsActions(OfflineEcho):
+    def _fit_statistics(self, buffer):
+        self.bound = torch.tensor(len(buffer))
+
+    def _preprocess_batch(self, batch, buffer, indices):
+        scaled = Batch(batch, act=batch.act / self.bound.item())
+        return super()._preprocess_batch(scaled, buffer, indices)
+
+
 def rewards(*values):
     return filled(len(values), *(row(step, rew=float(value)) for step, value in enumerate(values)))
 
@@ -81,6 +90,7 @@ def learn(algorithm, source, sample_size=0):
         (lambda: Scales(scale=3), Scales, "_reward"),
         (Centres, OfflineEcho, "_observe"),
         (Centres, Centres, "_observe"),
+        (FitsActions, FitsActions, "result of _fit_statistics"),
         (HalvesActions, OfflineEcho, "_preprocess_batch"),
         (OfflineEcho, HalvesActions, "_preprocess_batch"),
     ],
@@ -92,7 +102,7 @@ def test_a_buffer_that_was_processed_otherwise_is_refused(make, use, difference)
         algorithm.update(data, 2)
 
 
-@pytest.mark.parametrize("cls", [OfflineEcho, Scales, Centres, Fits, HalvesActions])
+@pytest.mark.parametrize("cls", [OfflineEcho, Scales, Centres, Fits, HalvesActions, FitsActions])
 def test_algorithms_that_preprocess_alike_share_a_buffer(cls):
     source = filled(4, *(row(step, rew=step / 7, act=np.float32([1])) for step in range(6)))
     maker, user = cls(horizon=3), cls(horizon=3)

@@ -86,7 +86,7 @@ class ChangeWriter(Packer):
         if same_contents(contents, built):
             return {}
         # An object that can only be compared, or a bare tensor that was frozen or unfrozen.
-        if isinstance(contents, bytes) or type(contents) is not type(built):
+        if isinstance(contents, bytes) or (contents is None) != (built is None):
             raise UnpackableError(f"a state cannot hold this change of a {type(value).__name__}")
         if not isinstance(contents, dict):
             return {"contents": self.pack(contents)}

@@ -321,3 +321,15 @@ def test_a_minari_episode_that_lacks_an_observation_is_named(data, tmp_path):
     with h5py.File(write_minari(tmp_path, "2T 2T") / "data" / "main_data.hdf5", "a") as file:
         file["episode_1/observations"].resize(2, axis=0)
     assert "in episode 1" in failures(data(tmp_path))["data.columns"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "hidden_resets", "accused"), [(int, 1, False), (int, 9, True), (np.float32, 1, True)]
+)
+def test_a_discrete_episode_may_start_where_the_last_ended(data, dtype, hidden_resets, accused):
+    columns = flat("1T " * 50)
+    columns["next_observations"][1 : 1 + hidden_resets] = columns["observations"][2:][
+        :hidden_resets
+    ]
+    columns |= {key: columns[key].astype(dtype) for key in ("observations", "next_observations")}
+    assert ("data.terminal-runs" in failures(data(columns))) == accused

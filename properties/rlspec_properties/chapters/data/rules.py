@@ -100,7 +100,8 @@ def final_observation(dataset: Dataset) -> int:
 
 @record_rule("data.terminal-runs", Level.SHOULD)
 def terminal_runs(dataset: Dataset) -> int:
-    """No terminal is followed by another, unless the file shows that each ends an episode.
+    """No terminal is followed by another, unless the file shows that each ends an episode. Discrete
+    observations may hide one such ending in twenty, by starting where the last episode ended.
 
     Source: D4RL's antmaze flags every step at the goal; d3rlpy's CartPole flags the last two rows.
     """
@@ -109,8 +110,13 @@ def terminal_runs(dataset: Dataset) -> int:
         raise Unsupported("the terminals are said to mark a goal")
     ends = steps.resets | steps.truncated if steps.stated_ends is None else steps.stated_ends
     pairs = steps.flagged[:-1] & steps.flagged[1:]
+    unexplained = pairs & ~(ends[:-1] & ends[1:])
+    # In a game like Blackjack, an episode sometimes starts in the state in which the last ended.
+    is_discrete = all(states.dtype.kind != "f" for states in steps.states)
+    if is_discrete and steps.stated_ends is None and unexplained.sum() <= 0.05 * pairs.sum():
+        return len(steps.flagged)
     _expect_none(
-        pairs & ~(ends[:-1] & ends[1:]),
+        unexplained,
         "a terminal is followed at once by another",
         "terminals in a run",
         "They may be doubled, be episodes of one step, or mark a goal (pass --terminals goal).",
