@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from rlspec_properties.watch.process import launch
+from rlspec_properties.watch.process import gpu, launch
 from rlspec_properties.watch.process.launch import LONGEST_TMPDIR
 from tests.conftest import heed_signals
 from tests.watch.conftest import SCRIPTS
@@ -151,6 +151,31 @@ def test_a_forkserver_starts_under_a_long_tmpdir(watch, folder, monkeypatch):
         "        print(pool.apply(abs, [-7]))"
     )
     assert watch("script.py").log == "7\n"
+
+
+DRIVER = """
+#include <stdio.h>
+#include <sys/prctl.h>
+int cuInit(int flags) {
+    if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 0) fclose(fopen(DEVICE, "w"));
+    return fopen(DEVICE, "r") ? 0 : 999;
+}
+"""
+
+
+@on_linux
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_driver_that_needs_privilege_is_loaded_before_the_script(watch, folder, monkeypatch):
+    if "NoNewPrivs:\t1" in Path("/proc/self/status").read_text():
+        pytest.skip("no process here can gain privilege")
+    device = folder.parent / "nvidia-uvm"
+    build = ["cc", "-shared", "-fPIC", f'-DDEVICE="{device}"', "-o", "libcuda.so.1", "-xc", "-"]
+    subprocess.run(build, input=DRIVER, text=True, check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder), prepend=os.pathsep)
+    monkeypatch.setattr(gpu, "MADE_BY_CUDA", device)
+    gpu.load_driver.cache_clear()
+    (folder / "script.py").write_text("import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))")
+    assert watch("script.py").log == "0\n"
 
 
 def test_torchscript_is_named_as_the_cause_of_a_failed_export(watch, folder):

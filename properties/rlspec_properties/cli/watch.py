@@ -32,10 +32,10 @@ readings:
 exit codes:
   0    the targets were read, at both kinds of ending, and no must failed
   1    a must failed, a reading is not as expected, or the known file is stale
-  2    the script could not be read, or not in full
+  2    the script was not started, or could not be read in full
   130  the run was interrupted"""
 UNMISTAKABLE = (  # not --seed, --timeout or --time-limit, which many a script has too
-    *("--expect", "--obs-size", "--old-gym", "--allow-write"),
+    *("--expect", "--obs-size", "--old-gym", "--allow-write", "--allow-unprotected"),
     *("--only", "--known", "--write-known", "--json", "--markdown", "--strict"),
 )
 LOG_EVERY = 10  # seconds between lines of progress, where they cannot be overwritten
@@ -78,6 +78,11 @@ def add_parser(commands: Commands) -> None:
         default=[],
         help="let it really change this folder or file; repeatable",
     )
+    add(
+        "--allow-unprotected",
+        action="store_true",
+        help="run it even where the kernel cannot protect your files, as on macOS",
+    )
     add_report_options(parser)
     add("--seed", metavar="N", type=int, default=0, help="picks the probe's episodes (default 0)")
     add("--timeout", metavar="SECONDS", type=float, help="for the whole run (default 300)")
@@ -107,6 +112,7 @@ def run(arguments: Namespace) -> int:
         arguments.old_gym,
         expected,
         arguments.allow_write,
+        arguments.allow_unprotected,
     )
     dataset = DatasetFile.read(arguments.dataset) if arguments.dataset else None
     rules, options = script_rules(), report_options(arguments)

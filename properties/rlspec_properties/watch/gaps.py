@@ -193,7 +193,8 @@ def _no_target(passes: int) -> str:
 def _crash(run: ScriptRun) -> str:
     code = run.exit_code or 0
     how = f"exited with {code}" if code > 0 else f"died of {signal.strsignal(-code)}"
-    return f"The script {how}, as shown above. {_hint(run)}".strip()
+    told = f"The script {how}, as shown above. {_hint(run)}".strip()
+    return "\n".join([told, *run.side_effects])
 
 
 def _hint(run: ScriptRun) -> str:

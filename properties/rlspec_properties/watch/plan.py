@@ -22,6 +22,7 @@ class Plan:
     learner_only: bool = False
     awaited: tuple[str, ...] = ()  # readings that are worth a longer run
     allowed: tuple[str, ...] = ()  # real paths, in which its writes are real
+    allow_unprotected: bool = False  # it may run where the kernel cannot protect the user's files
     guarded: bool = False  # the kernel denies no write, so Python must
 
     def save(self, scratch: Path) -> None:

@@ -37,6 +37,7 @@ def watch_tests(
     strict: bool = False,
     allow_write: Sequence[str | PathLike[str]] | str | PathLike[str] = (),
     dataset: str | PathLike[str] | None = None,
+    allow_unprotected: bool = False,
 ) -> Callable[..., None]:
     """Return a test for each rule. Assign it to a name that starts with `test_`.
 
@@ -49,7 +50,9 @@ def watch_tests(
         expected = watching.expectations((expect or {}).items())
         seconds = Settings(timeout=timeout).timeout or watching.DEFAULT_TIMEOUT
         allowed = [allow_write] if isinstance(allow_write, str | PathLike) else allow_write
-        plan = watching.make_plan(seed, time_limit, obs_size, old_gym, expected, allowed)
+        plan = watching.make_plan(
+            seed, time_limit, obs_size, old_gym, expected, allowed, allow_unprotected
+        )
         rules, data = script_rules(), DatasetFile.read(dataset) if dataset else None
         chosen = select_rules(rules, [only] if isinstance(only, str) else only)
         chosen += [watching.expectation_rule(expected)] if expected else []
@@ -60,8 +63,11 @@ def watch_tests(
     by_id = {rule.id: rule for rule in chosen}
 
     @cache
-    def watched() -> ScriptRun:
-        run = watching.watch(script, plan, data, chosen, seconds, warnings.warn)
+    def watched() -> ScriptRun | CannotStart:
+        try:
+            run = watching.watch(script, plan, data, chosen, seconds, warnings.warn)
+        except CannotStart as refusal:
+            return refusal
         if run.interrupted:
             raise KeyboardInterrupt
         return run
@@ -69,6 +75,8 @@ def watch_tests(
     @pytest.mark.parametrize("rule", [READ, *by_id])
     def test(rule: str) -> None:
         run = watched()
+        if isinstance(run, CannotStart):  # each test fails, so that none can be selected to pass
+            pytest.fail(f"rlspec: {run}", pytrace=False)
         if rule != READ:
             result = apply_known(judge(script.subject, by_id[rule], run.record), entries, "cpu")
             conclude(hold_to(passes, result), by_id[rule], strict)

@@ -33,6 +33,7 @@ def make_plan(
     old_gym: bool,
     awaited: Iterable[str],
     allow_write: Iterable[str | PathLike[str]],
+    allow_unprotected: bool,
 ) -> Plan:
     for name, value, allowed in (
         ("time limit", time_limit, TIME_LIMITS),
@@ -42,8 +43,15 @@ def make_plan(
             raise CannotStart(f"the {name} must be from {allowed[0]} to {allowed[-1]}, not {value}")
     if not any(name in sys.modules or find_spec(name) for name in ("gymnasium", "gym")):
         raise CannotStart("watching needs Gymnasium: pip install 'rlspec[watch]'")
-    real = tuple(map(_existing, allow_write))
-    return Plan(seed % 2**32, time_limit, obs_size, old_gym, awaited=tuple(awaited), allowed=real)
+    return Plan(
+        seed % 2**32,
+        time_limit,
+        obs_size,
+        old_gym,
+        awaited=tuple(awaited),
+        allowed=tuple(map(_existing, allow_write)),
+        allow_unprotected=allow_unprotected,
+    )
 
 
 def _existing(path: str | PathLike[str]) -> str:

@@ -10,28 +10,33 @@ from typing import Any
 from rlspec_properties.watch.files.policy import WRITING, Change, WritePolicy
 
 # Python's audit events, and what each does to the paths that are its first arguments.
-EVENTS = {
-    "open": (Change.WRITE,),
-    "os.truncate": (Change.WRITE,),
+EVENTS: dict[str, tuple[Change | None, ...]] = {
+    "os.truncate": (Change.MODIFY,),
     "os.mkdir": (Change.CREATE,),
     "os.link": (None, Change.CREATE),
     "os.symlink": (None, Change.CREATE),
     "os.remove": (Change.REMOVE,),
     "os.rmdir": (Change.REMOVE,),
-    "shutil.rmtree": (Change.REMOVE,),
+    "shutil.rmtree": (Change.MODIFY,),  # the folder itself goes last, by an event of its own
     "os.rename": (Change.REMOVE, Change.REPLACE),
 }
 
 
 def install(policy: WritePolicy) -> None:
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in EVENTS or (event == "open" and not arguments[2] & WRITING):
+        if event == "open" and arguments[2] & WRITING:
+            changes: tuple[Change | None, ...] = (Change.by_opening(arguments[2]),)
+        elif event in EVENTS:
+            changes = EVENTS[event]
+        else:
             return
-        for given, change in zip(arguments, EVENTS[event], strict=False):
-            if change and isinstance(given, str | bytes | os.PathLike):
-                path = Path(os.fsdecode(given)).absolute()
-                if policy.denies(path, change):
-                    raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+        denied = policy.review(
+            (Path(os.fsdecode(given)).absolute(), change)
+            for given, change in zip(arguments, changes, strict=False)
+            if change and isinstance(given, str | bytes | os.PathLike)
+        )
+        if denied:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(denied[0]))
 
     sys.addaudithook(audit)
 
@@ -42,7 +47,7 @@ def cover_torch(torch: Any) -> None:
 
     @wraps(save)
     def audited(obj: object, f: object, *args: object, **options: object) -> None:
-        sys.audit("open", f, "w", os.O_WRONLY)
+        sys.audit("open", f, "w", os.O_WRONLY | os.O_CREAT)
         save(obj, f, *args, **options)
 
     torch.save = torch.serialization.save = audited

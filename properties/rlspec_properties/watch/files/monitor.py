@@ -1,14 +1,17 @@
 """Naming the writes that the kernel denies, whoever makes them and whatever becomes of the error.
 
 A seccomp filter holds each system call that would change a file, until the reporter has read its
-path. The call then goes on as it was: the monitor decides nothing.
+paths. Under mounts, the call then goes on, and the kernel decides. Under Landlock, the monitor also
+refuses what the policy denies, since Landlock misses /dev/shm, and `truncate` before Linux 6.2.
 """
 
 import ctypes
+import errno
 import fcntl
 import os
 import select
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,14 +24,14 @@ class Call(NamedTuple):
     numbers: tuple[int, int | None]  # on each of the MACHINES
     paths: dict[int, Change]  # by their place among the arguments
     at: bool = False  # the argument before each path is the folder that it starts from
-    flags: int | None = None  # the place of those of `open`
+    flags: int | None = None  # the place of those of `open`, which tell the kind of change
 
 
 CALLS = {
     "open": Call((2, None), {0: Change.WRITE}, flags=1),
     "openat": Call((257, 56), {1: Change.WRITE}, at=True, flags=2),
     "creat": Call((85, None), {0: Change.WRITE}),
-    "truncate": Call((76, 45), {0: Change.WRITE}),
+    "truncate": Call((76, 45), {0: Change.MODIFY}),
     "mkdir": Call((83, None), {0: Change.CREATE}),
     "mkdirat": Call((258, 34), {1: Change.CREATE}, at=True),
     "link": Call((86, None), {1: Change.CREATE}),
@@ -48,6 +51,7 @@ ALLOW, NOTIFY = 0x7FFF0000, 0x7FC00000
 SET_MODE_FILTER, SPEC_ALLOW, NEW_LISTENER = 1, 4, 8
 RECEIVE, SEND, CONTINUE = 0xC0502100, 0xC0182101, 1
 NOTICE = struct.Struct("=QI4xi12x6Q")  # its id, the process, the call's number, the arguments
+ANSWER = struct.Struct("=QqiI")  # the notice's id, the result, the error, the flags
 PATH_MAX = 4096
 
 
@@ -68,7 +72,7 @@ def install() -> int:
     return call("syscall", seccomp, SET_MODE_FILTER, NEW_LISTENER | SPEC_ALLOW, header)
 
 
-def serve(listener: int, policy: WritePolicy) -> None:
+def serve(listener: int, policy: WritePolicy, refuses: bool) -> None:
     """Until the last filtered process has ended."""
     calls, events = _by_number(), select.poll()
     events.register(listener, select.POLLIN)
@@ -77,13 +81,20 @@ def serve(listener: int, policy: WritePolicy) -> None:
             with suppress(Exception):  # the caller has died, or gave a path that is none
                 notice = fcntl.ioctl(listener, RECEIVE, bytes(NOTICE.size))
                 key, pid, number, *arguments = NOTICE.unpack(notice)
+                answer = ANSWER.pack(key, 0, 0, CONTINUE)
                 try:
-                    for place, change in calls[number].paths.items():
-                        policy.denies(_path(pid, arguments, place, calls[number].at), change)
+                    if policy.review(_changes(pid, calls[number], arguments)) and refuses:
+                        answer = ANSWER.pack(key, 0, -errno.EACCES, 0)
                 finally:
-                    fcntl.ioctl(listener, SEND, struct.pack("=QqiI", key, 0, 0, CONTINUE))
+                    fcntl.ioctl(listener, SEND, answer)
     finally:
         os.close(listener)
+
+
+def _changes(pid: int, made: Call, arguments: list[int]) -> Iterator[tuple[Path, Change]]:
+    for place, change in made.paths.items():
+        path = _path(pid, arguments, place, made.at)
+        yield path, change if made.flags is None else Change.by_opening(arguments[made.flags])
 
 
 def _by_number() -> dict[int, Call]:

@@ -3,22 +3,33 @@
 import os
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import mkdtemp
 
 from rlspec_properties.watch.files.kernel import AT_FDCWD, call
-from rlspec_properties.watch.files.policy import WritePolicy, is_own
+from rlspec_properties.watch.files.policy import WritePolicy
+from rlspec_properties.watch.files.shared_memory import SHARED_MEMORY
+from rlspec_properties.watch.files.users import enter_user_namespace, is_own, knows_all_ids
 
-CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
+CLONE_NEWNS = 0x20000
 MS_REC, MS_PRIVATE = 0x4000, 0x40000
 OPEN_TREE, MOVE_MOUNT, MOUNT_SETATTR = 428, 429, 442
 AT_RECURSIVE, OPEN_TREE_CLONE, MOVE_MOUNT_F_EMPTY_PATH, MOUNT_ATTR_RDONLY = 0x8000, 1, 4, 1
 
 
 def confine(policy: WritePolicy) -> None:
-    # Each of these lets an overlay remove or rename its folders, and the second needs privilege.
-    option = b"userxattr" if _enter_namespace() else b"redirect_dir=on"
+    if any(map(_holds_a_mount, policy.overlaid)):
+        raise OSError("an overlay would hide a mount")
+    try:
+        call("unshare", CLONE_NEWNS)
+        is_privileged = knows_all_ids()
+    except PermissionError:
+        enter_user_namespace()
+        call("unshare", CLONE_NEWNS)
+        is_privileged = False
+    # Either option lets an overlay remove its folders. The first also lets it rename them.
+    option = b"redirect_dir=on" if is_privileged else b"userxattr"
     call("mount", None, b"/", None, MS_REC | MS_PRIVATE, None)
     trees = {path: _detached(path) for path in policy.writable}
     trees |= {path: _detached(other) for path, other in policy.shown.items()}
@@ -32,42 +43,30 @@ def confine(policy: WritePolicy) -> None:
 
 def overlay_around(folder: Path) -> Path | None:
     """The widest folder that an overlay can cover: it would hide any mount within it."""
-    points = _mount_points()
-
-    def holds_a_mount(folder: Path) -> bool:
-        return any(folder in point.parents for point in points)
-
-    if not os.access(f"{folder}/", os.R_OK | os.X_OK) or holds_a_mount(folder):
+    if not os.access(f"{folder}/", os.R_OK | os.X_OK) or _holds_a_mount(folder):
         return None
-    while is_own(folder) and is_own(folder.parent) and not holds_a_mount(folder.parent):
+    while is_own(folder) and is_own(folder.parent) and not _holds_a_mount(folder.parent):
         folder = folder.parent
     return folder
 
 
-def _mount_points() -> Sequence[Path]:
-    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
-    escaped = (line.split(b" ")[4] for line in lines)
-    plain = (re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), x) for x in escaped)
-    return [Path(os.fsdecode(point)) for point in plain]
+def _holds_a_mount(folder: Path) -> bool:
+    return any(folder in point.parents for point in _mount_points())
 
 
-def _enter_namespace() -> bool:
-    """Whether that took a user namespace too. The user stays who they are in it."""
-    user, group = os.geteuid(), os.getegid()
-    try:
-        call("unshare", CLONE_NEWNS)
-        return False
-    except PermissionError:
-        call("unshare", CLONE_NEWNS | CLONE_NEWUSER)
-    Path("/proc/self/setgroups").write_bytes(b"deny")
-    Path("/proc/self/uid_map").write_bytes(b"%d %d 1" % (user, user))
-    Path("/proc/self/gid_map").write_bytes(b"%d %d 1" % (group, group))
-    return True
+def _mount_points() -> Iterator[Path]:
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        escaped = line.split(b" ")[4]  # a space is written as \040
+        point = re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), escaped)
+        yield Path(os.fsdecode(point))
 
 
 def _overlay(folder: Path, scratch: Path, option: bytes) -> Path:
     """No name of the user's is among its options, where a comma or a colon would be misread."""
-    os.chdir(mkdtemp(dir=scratch))
+    layers = Path(mkdtemp(dir=scratch))
+    if folder == SHARED_MEMORY:  # what the script shares between its processes stays in memory
+        call("mount", b"tmpfs", layers, b"tmpfs", 0, None)
+    os.chdir(layers)
     for name in ("upper", "work", "view"):
         Path(name).mkdir()
     Path("lower").symlink_to(folder)

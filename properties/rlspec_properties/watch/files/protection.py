@@ -1,50 +1,82 @@
 """The ways to protect the user's files, best first, and starting a process under one of them."""
 
+import errno
 import os
 import socket
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Thread
 
 from rlspec_properties.watch.files import landlock, monitor, mounts
 from rlspec_properties.watch.files.copy import copy_of, make_copy
-from rlspec_properties.watch.files.policy import WritePolicy, is_own, is_within
+from rlspec_properties.watch.files.policy import WritePolicy, is_within
+from rlspec_properties.watch.files.shared_memory import SHARED_MEMORY
+from rlspec_properties.watch.files.users import is_own
 
-CONFINERS = {"overlay": mounts.confine, "read-only": mounts.confine, "landlock": landlock.confine}
+OVERLAY, READ_ONLY, LANDLOCK, NONE = "overlay", "read-only", "landlock", "none"
+CONFINERS = {OVERLAY: mounts.confine, READ_ONLY: mounts.confine, LANDLOCK: landlock.confine}
 KINDS = tuple(CONFINERS) if sys.platform == "linux" else ()
-NONE = "none"
-UNPROTECTED = (
-    "This system offers neither mount namespaces nor Landlock, so your files are not fully safe: "
-    "Python's own writes are denied, but native code and other programs can change them."
+
+NO_MOVES_UNDER_LANDLOCK = (
+    "Before Linux 5.19, Landlock forbids renaming or linking a file into another folder, even "
+    "under --allow-write. Use shutil.move, a newer kernel, or a system with user namespaces."
 )
+NO_MOVES_BETWEEN_MOUNTS = (
+    "The script's private folders, its TMPDIR and each --allow-write path count as separate disks, "
+    "so os.rename between them fails. Under an overlay, so may renaming a folder that was there "
+    "before. Use shutil.move."
+)
+NO_MONITOR = (
+    "This system does not let rlspec see the script's writes, so it cannot name one that it denied."
+    " If the script may really change that path, pass --allow-write PATH."
+)
+NO_SHARED_MEMORY = "Here, multiprocessing and shared memory need --allow-write /dev/shm."
 
 
-@dataclass(frozen=True)
+@dataclass
 class Protection:
     kind: str
     policy: WritePolicy
-    root: Path = Path("/")  # of the private copy, if there is one
+    root: Path | None = None  # of the private copy, if there is one
+    is_monitored: bool = False  # known once the process has started
 
     def place_of(self, path: Path) -> Path:
         """Where the script finds it."""
-        copy = copy_of(path, self.root)
+        copy = copy_of(path, self.root) if self.root else path
         return copy.resolve() if os.path.exists(copy) else path  # noqa: PTH110
 
     def redirected(self, argument: str) -> str:
         """Without mounts, only the copy leads to what is shown in place of a real file."""
-        option, path = argument.rpartition("=")[0], Path(argument.rpartition("=")[2])
-        leads_there = path.name and any(x.is_relative_to(path) for x in self.policy.shown)
-        if not (leads_there and self.root.name):
+        option, equals, value = argument.rpartition("=")
+        path = Path(value)
+        leads_there = path.name and any(real.is_relative_to(path) for real in self.policy.shown)
+        if not (leads_there and self.root):
             return argument
-        return (
-            f"{option}{'=' * bool(option)}{copy_of(path, self.root)}{'/' * argument.endswith('/')}"
-        )
+        slash = "/" if argument.endswith("/") else ""
+        return f"{option}{equals}{copy_of(path, self.root)}{slash}"
 
     def with_real_paths(self, text: str) -> str:
-        return text.replace(f"{self.root}/", "/") if self.root.name else text
+        return text.replace(f"{self.root}/", "/") if self.root else text
+
+    def explain(self, output: str) -> list[str]:
+        """Why the protection may have caused the errors that the script's output shows."""
+
+        def shows(*errors: int) -> bool:
+            return any(os.strerror(error) in output for error in errors)
+
+        reasons = []
+        if shows(errno.EXDEV) and self.kind in (OVERLAY, READ_ONLY):
+            reasons.append(NO_MOVES_BETWEEN_MOUNTS)
+        if shows(errno.EXDEV) and self.kind == LANDLOCK and landlock.version() == 1:
+            reasons.append(NO_MOVES_UNDER_LANDLOCK)
+        if shows(errno.EACCES, errno.EROFS) and self.kind != NONE and not self.is_monitored:
+            reasons.append(NO_MONITOR)
+            if self.kind == LANDLOCK:
+                reasons.append(NO_SHARED_MEMORY)
+        return reasons
 
     @contextmanager
     def monitored(self, folder: Path) -> Iterator[Callable[[], None]]:
@@ -53,40 +85,58 @@ class Protection:
 
         def enter() -> None:
             if self.kind != NONE:
-                CONFINERS[self.kind](self.policy)
-                with suppress(OSError, ValueError):  # the files are as safe without names
-                    socket.send_fds(theirs, [b"."], [monitor.install()])
+                self._confine(theirs)
             os.chdir(self.place_of(folder))  # only now does that lead into an overlay
 
         with ours, theirs:
             yield enter
             theirs.send(b".")  # in case it sent nothing
-            for listener in socket.recv_fds(ours, 1, 1)[1]:
-                Thread(target=monitor.serve, args=(listener, self.policy), daemon=True).start()
+            _, listeners, _, _ = socket.recv_fds(ours, 1, 1)
+        for listener in listeners:
+            self.is_monitored = True
+            arguments = listener, self.policy, self.kind == LANDLOCK
+            Thread(target=monitor.serve, args=arguments, daemon=True).start()
+
+    def _confine(self, to_reporter: socket.socket) -> None:
+        """In the new process."""
+        CONFINERS[self.kind](self.policy)
+        try:
+            socket.send_fds(to_reporter, [b"."], [monitor.install()])
+        except (OSError, ValueError):  # seccomp is refused, or the processor is unknown
+            if self.kind == LANDLOCK:
+                landlock.close_shared_memory(self.policy)
 
 
 def protections(policy: WritePolicy, folders: Sequence[Path]) -> Iterator[Protection]:
     """To be tried in turn. The working folder is the first of those that should be private."""
-    if "overlay" in KINDS and (overlaid := _overlays(folders, policy.allowed)) is not None:
-        yield Protection("overlay", replace(policy, overlaid=overlaid))
-    make_copy(root := policy.scratch / "copy", folders, policy)
-    for kind in (*KINDS, NONE):
-        if kind != "overlay":
-            yield Protection(kind, policy, root)
+
+    def overlaying(private: Sequence[Path]) -> WritePolicy:
+        covered = {*private, *filter(Path.is_dir, [SHARED_MEMORY])}
+        overlaid = [folder for folder in sorted(covered) if not is_within(folder, policy.allowed)]
+        return replace(policy, overlaid=overlaid)
+
+    if OVERLAY in KINDS and (private := _folders_to_overlay(folders)):
+        yield Protection(OVERLAY, overlaying(private))
+    root = policy.scratch / "copy"
+    make_copy(root, folders, policy)
+    if READ_ONLY in KINDS:
+        yield Protection(READ_ONLY, overlaying([]), root)
+    if LANDLOCK in KINDS:
+        yield Protection(LANDLOCK, policy, root)
+    yield Protection(NONE, policy, root)
 
 
 def home() -> Path:
     return Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (that of Path may raise)
 
 
-def _overlays(folders: Sequence[Path], allowed: Sequence[Path]) -> list[Path] | None:
-    """None if a copy serves the working folder better."""
+def _folders_to_overlay(folders: Sequence[Path]) -> list[Path]:
+    """Empty if a copy serves the working folder better."""
+    wanted = [*folders, home(), Path("/tmp").resolve()]
     try:
-        around = [
-            mounts.overlay_around(folder) for folder in (*folders, home(), Path("/tmp").resolve())
-        ]
+        around = [mounts.overlay_around(folder) for folder in wanted]
     except OSError:
-        return None
+        return []
     if around[0] is None or not is_own(folders[0]):
-        return None
-    return sorted({folder for folder in around if folder and not is_within(folder, allowed)})
+        return []
+    return [folder for folder in around if folder]

@@ -16,16 +16,11 @@ from typing import Protocol
 
 from rlspec_properties.core.verdicts import CannotStart
 from rlspec_properties.watch.files.policy import WritePolicy, denied_writes
-from rlspec_properties.watch.files.protection import (
-    NONE,
-    UNPROTECTED,
-    Protection,
-    home,
-    protections,
-)
+from rlspec_properties.watch.files.protection import NONE, Protection, home, protections
 from rlspec_properties.watch.own_work import why_given_up
 from rlspec_properties.watch.plan import VARIABLE, Plan
 from rlspec_properties.watch.probe.dataset_file import DatasetFile
+from rlspec_properties.watch.process import gpu
 from rlspec_properties.watch.process.script import Script
 from rlspec_properties.watch.record import Record
 
@@ -34,6 +29,15 @@ TICK = 0.05  # seconds
 FOREIGN_STEPS = 1000  # after which a script that has not imported torch is not going to
 LONGEST_TMPDIR = 40  # characters; a socket's path may have 103, and multiprocessing adds to it
 STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+UNPROTECTED = (
+    "This system offers neither mount namespaces nor Landlock, so your files are not fully safe: "
+    "Python's own writes are denied, but native code and other programs can change them."
+)
+REFUSAL = (
+    f"the script was not started. {UNPROTECTED} "
+    "To run it all the same, pass --allow-unprotected, or allow_unprotected=True to watch_tests."
+)
 
 SETTINGS = {
     # Compiled code would hide its operations.
@@ -67,6 +71,7 @@ class ScriptRun:
     record: Record
     protection: str
     denied: Sequence[str] = ()  # the paths that it could not change
+    side_effects: Sequence[str] = ()  # of the protection, which may explain its other errors
     given_up: str = ""  # why rlspec could not go on
     steps: int = 0  # of all probes
     output: str = ""
@@ -91,11 +96,12 @@ def launch(
 ) -> ScriptRun:
     is_short = len(os.path.realpath(gettempdir())) <= LONGEST_TMPDIR
     scratch = Path(mkdtemp(prefix="rlspec-", dir=None if is_short else "/tmp")).resolve()
+    policy = WritePolicy(scratch, [*map(Path, plan.allowed)])
     reader, writer = os.pipe()
     try:
         try:
-            shown = {dataset.path: dataset.write(scratch, plan)} if dataset and plan.probed else {}
-            policy = WritePolicy(scratch, [*map(Path, plan.allowed)], shown=shown)
+            if dataset and plan.probed:
+                policy = replace(policy, shown={dataset.path: dataset.write(scratch, plan)})
             process, protection = _start_protected(script, plan, policy, writer, warn)
         finally:
             os.close(writer)
@@ -110,11 +116,13 @@ def launch(
         _look(run, scratch)
         run.denied = denied_writes(scratch)
         run.output = protection.with_real_paths(output.decode(errors="replace"))
+        run.side_effects = protection.explain(run.output)
         here = f"{Path.cwd()}/"
         run.record.reword(lambda text: protection.with_real_paths(text).removeprefix(here))
         return run
     finally:
         os.close(reader)
+        policy.claims.delete_claimed()
         _remove(scratch)
 
 
@@ -122,9 +130,13 @@ def _start_protected(
     script: Script, plan: Plan, policy: WritePolicy, output: int, warn: Callable[[str], None]
 ) -> tuple[Process, Protection]:
     """Whether the system allows a kind of protection shows only when it is tried."""
-    ((scratch := policy.scratch) / "tmp").mkdir()
+    scratch = policy.scratch
+    (scratch / "tmp").mkdir()
+    gpu.load_driver()
     for protection in protections(policy, [Path.cwd(), script.folder]):
         if protection.kind == NONE:
+            if not plan.allow_unprotected:
+                raise CannotStart(REFUSAL)
             warn(UNPROTECTED)
         replace(plan, guarded=protection.kind == NONE).save(scratch)
         words = script.command_in(protection.place_of(script.folder), scratch)
