@@ -9,6 +9,7 @@ import pytest
 from rlspec_properties.cli import main
 from rlspec_properties.core.verdicts import CannotStart
 from rlspec_properties.runner import files
+from rlspec_properties.runner.markdown import MARK
 from tests.specimen import ROOT
 
 ORDERED = ("--only", "buffer.ordered")
@@ -23,6 +24,7 @@ OTHER_FILES = {
     "deep.json": b"[" * 100_000,
     "settings.toml": b"format = 1\nlr = 0.1",
     "notes.txt": b"# only a comment",
+    "annotated.md": b"<!-- rlspec summary -->\n\n```text\npython\n```\n\nMy notes.\n",
 }
 
 
@@ -82,6 +84,32 @@ def test_a_pipe_is_written_into(check, tmp_path):
     os.close(reader)
 
 
+@pytest.fixture
+def job_page(tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "page"))
+    return tmp_path / "page"
+
+
+def test_the_page_of_a_github_job_is_appended_to_and_any_other_replaced(check, job_page):
+    job_page.write_text("Built in 3 s")
+    for page in (job_page, other := job_page.with_name("summary.md")):
+        assert check("Sound", *ORDERED, "--markdown", page).code == 0
+        assert check("NewestFirst", *ORDERED, "--markdown", page).code == 1
+    built, first, second = job_page.read_text().split(MARK)
+    assert (built, MARK + second) == ("Built in 3 s\n\n", other.read_text())
+    assert "Nothing fails the run" in first
+
+
+@pytest.mark.parametrize(("room", "has_verdict"), [(500, True), (20, False)])
+def test_that_page_stays_within_what_github_shows(check, job_page, room, has_verdict):
+    job_page.write_text(earlier := "é" * ((2**20 - room) // 2), "utf-8")
+    assert check("NewestFirst", *ORDERED, "--markdown", job_page).code == 1
+    assert job_page.stat().st_size <= 2**20
+    added = job_page.read_text("utf-8").removeprefix(earlier)
+    assert ("checks fail the run" in added, "does not fit" in added) == (has_verdict, has_verdict)
+    assert "é" not in added
+
+
 def test_a_place_that_cannot_be_written_is_refused_with_its_cause(tmp_path, monkeypatch):
     with pytest.raises(CannotStart, match="it is a folder"):
         files.require_writable(tmp_path)
@@ -98,11 +126,10 @@ def test_a_place_that_cannot_be_written_is_refused_with_its_cause(tmp_path, monk
 def test_a_report_that_cannot_be_finished_leaves_the_old_one(check, tmp_path, monkeypatch):
     old = check("Sound", *ORDERED).report
 
-    def fill_the_disk(path, text, **options):
-        path.write_bytes(b"{")
+    def fill_the_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
     run = check("NewestFirst", *ORDERED)
     assert (run.code, run.report) == (2, old)
     assert [file.name for file in tmp_path.iterdir()] == ["report.json"]

@@ -52,6 +52,7 @@ def test_an_adapters_error_cannot_be_listed_away(with_known):
         (STORED.replace("format = 1", ""), "no format"),
         (STORED.replace("format = 1", "format = 2"), "has format 2"),
         (STORED + 'kinds = "wrong order"', "kinds must be a list"),
+        (STORED + "found_with = {seed = 0}", "found_with is like {seed = 0, examples = 50}"),
         (STORED.encode("utf-16"), "not UTF-8"),
     ],
 )

@@ -1,5 +1,6 @@
 """A pass that `--write-known` recorded must go on being checked."""
 
+import re
 import tomllib
 
 import pytest
@@ -27,11 +28,15 @@ def known(check, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["LOST_METHOD", "DECLINING", "LOST_SUBJECT"])
-def test_a_pass_that_is_lost_fails_the_run_until_that_is_recorded(check, known, target):
+def test_a_pass_that_is_lost_fails_the_run_until_the_user_removes_it(check, known, target):
     run = check(f"{HERE}:{target}", *ONLY, "--known", known)
     assert (run.code, run.outcomes()["mine", "buffer.ordered"]) == (1, "unsupported")
     assert "recorded as a pass, but it is no longer checked" in run.words
-    check(f"{HERE}:{target}", *ONLY, "--write-known", known)
+    before = known.read_text()
+    run = check(f"{HERE}:{target}", *ONLY, "--write-known", known)
+    assert known.read_text() == before
+    assert "recorded passes that this run could not check" in run.words
+    known.write_text(re.sub(r'(?s)(subject = "mine"\nrules = ).*?]', r"\1[]", before))
     assert check(f"{HERE}:{target}", *ONLY, "--known", known).code == 0
 
 

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -148,6 +149,20 @@ def test_a_known_file_covers_the_kinds_that_it_was_written_for(watch):
     assert (run.code, run.outcome("train.n-step")) == (0, "known")
     assert watch("--known known.toml dqn.py 3-step across-limits").code == 1
     assert watch("--known known.toml dqn.py 3-step").result("train.n-step")["stale"]
+
+
+@pytest.mark.parametrize(("ending", "code"), [("1 / 0", 2), ("pass", 2), ("import dqn", 0)])
+def test_a_script_that_ends_early_takes_nothing_from_a_known_file(watch, folder, ending, code):
+    source = (SCRIPTS / "dqn.py").read_text()
+    (folder / "script.py").write_text(source)
+    watch("--write-known known.toml script.py limit-is-done")
+    before = tomllib.loads((folder / "known.toml").read_text())
+    (folder / "dqn.py").write_text(source + "    if step > WARM_UP + 12: break\n")
+    (folder / "script.py").write_text(ending)
+    run = watch("--known known.toml --write-known known.toml script.py")
+    after = tomllib.loads((folder / "known.toml").read_text())
+    assert (run.code, after["known"]) == (code, before["known"])
+    assert set(after["passed"][0]["rules"]) >= set(before["passed"][0]["rules"])
 
 
 def test_an_option_that_went_to_the_script_is_pointed_out(watch):

@@ -73,15 +73,14 @@ def run(arguments: Namespace) -> int:
     from rlspec_properties.runner.processes import start_server
 
     settings = Settings.of(arguments.device, arguments.seed, arguments.examples, arguments.timeout)
-    settings, jobs = (
-        replace(settings, pinning=bool(arguments.write_known)),
-        jobs_for(arguments.jobs),
-    )
+    settings = replace(settings, pinning=bool(arguments.write_known))
+    jobs = jobs_for(arguments.jobs)
     start_server()  # it imports torch while this process does
 
     from rlspec_properties.chapters import catalogue
     from rlspec_properties.runner import terminal
     from rlspec_properties.runner.harness import Harness
+    from rlspec_properties.runner.known import Draws, Reach
     from rlspec_properties.runner.report import Report
     from rlspec_properties.runner.session import Session
     from rlspec_properties.watch.rules import script_rules
@@ -96,4 +95,4 @@ def run(arguments: Namespace) -> int:
             for result in harness.run(checks):
                 ended(result)
                 session.add(result)
-        return session.finish()
+        return session.finish(Reach(Draws(settings.seed, settings.examples)))

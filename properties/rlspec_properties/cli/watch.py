@@ -162,7 +162,7 @@ def run(arguments: Namespace) -> int:
     for option in UNMISTAKABLE:
         if option in (word.partition("=")[0] for word in words):
             report.notices.append(f"{option} went to the script. rlspec's options go before it")
-    code = session.finish()
+    code = session.finish(watching.reach(watched, report.incomplete))
     return 130 if watched.interrupted else code
 
 

@@ -72,11 +72,7 @@ def _keep_torch(stack: ExitStack, device: str) -> None:
     torch.set_num_threads(1)  # the problems are tiny, and threads only contend
     stack.callback(_set_default_device, torch.empty(0).device)  # torch 2.4 has a broken getter
     stack.callback(torch.set_anomaly_enabled, torch.is_anomaly_enabled())
-    stack.callback(
-        torch._C._set_deterministic_algorithms,
-        torch.are_deterministic_algorithms_enabled(),
-        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
+    stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
     if device.startswith("cuda"):
         stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
 

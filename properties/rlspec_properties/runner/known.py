@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlspec_properties.core.results import Failure, Origin, Outcome, Result
 from rlspec_properties.core.verdicts import CannotStart, nearest
@@ -13,8 +13,25 @@ from rlspec_properties.runner.settings import DEVICE
 
 FORMAT = 1
 TABLES = ("known", "passed")
-TEXTS = ("rule", "reason", "subject", "device")
+TEXTS = ("rule", "subject", "device", "reason")
 PINS = ("kinds", "variants", "preconditions")
+
+
+class Draws(NamedTuple):
+    """Which random inputs `rlspec check` gives a rule."""
+
+    seed: int
+    examples: int
+
+    def includes(self, other: "Draws") -> bool:
+        return self.seed == other.seed and self.examples >= other.examples
+
+
+class Reach(NamedTuple):
+    """How far a run looked. A failure that lies beyond that may still be there."""
+
+    draws: Draws | None = None
+    cut_short: bool = False  # a watched script was not read to the end
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,7 @@ class Known:
     kinds: tuple[str, ...] | None = None
     variants: tuple[str, ...] | None = None
     preconditions: tuple[str, ...] | None = None
+    found_with: Draws | None = None
 
     @property
     def pinned(self) -> bool:
@@ -79,7 +97,9 @@ def read_tables(path: str | PathLike[str], name: str) -> list[dict[str, Any]]:
     return entries
 
 
-def apply_known(result: Result, known: Sequence[Known], device: str) -> Result:
+def apply_known(
+    result: Result, known: Sequence[Known], device: str, reach: Reach | None = None
+) -> Result:
     """What is listed becomes known, and a listed pass is stale. An adapter's error stays."""
     about = [entry for entry in known if entry.is_about(result.subject, device)]
 
@@ -95,20 +115,48 @@ def apply_known(result: Result, known: Sequence[Known], device: str) -> Result:
     entries = [e for e in about if e.rule == result.rule and (e.kinds or not e.preconditions)]
     if not entries:
         return result
-    if result.outcome is Outcome.PASS and not result.hidden and result.repeatable:
-        wide = any(entry.subject is None for entry in entries)
-        advice = "remove the entry, or name the subjects that fail" if wide else "remove the entry"
-        return replace(
-            result, stale=True, notice=f"listed as a known failure, but it passes: {advice}"
-        )
+    if result.outcome is Outcome.PASS:
+        return _listed_pass(result, entries, reach or Reach())
     return replace(result, notice=_notice(result, entries))
+
+
+def why_not_tried(entry: Known, result: Result, reach: Reach) -> str:
+    """Why the inputs that showed the entry's failure may not have been tried, or else nothing."""
+    if reach.cut_short:
+        return "the script was not read to the end"
+    if result.error or any(each.origin is Origin.CRASH for each in result.failures):
+        return "the check ended early"
+    if entry.found_with and reach.draws and not reach.draws.includes(entry.found_with):
+        seed, examples = entry.found_with
+        return f"it was found with other inputs, those of --seed {seed} --examples {examples}"
+    return ""
+
+
+def why_passed_by_chance(result: Result) -> str:
+    """Why a failure may have stayed hidden on the inputs that were tried. Empty if none can."""
+    if not result.repeatable:
+        return "the failure is a race"
+    if result.hidden or any(each.origin is Origin.PRECONDITION for each in result.failures):
+        return "some inputs were skipped for a failure of another rule"
+    return ""
+
+
+def _listed_pass(result: Result, entries: Sequence[Known], reach: Reach) -> Result:
+    """It fails the run only if it shows that an entry no longer holds."""
+    doubts = [
+        why_not_tried(each, result, reach) or why_passed_by_chance(result) for each in entries
+    ]
+    if all(doubts):
+        notice = f"listed as a known failure, which did not show in this run, but {doubts[0]}"
+        return replace(result, notice=f"{notice}. If it is mended, remove the entry")
+    wide = any(entry.subject is None for entry in entries)
+    advice = "remove the entry, or name the subjects that fail" if wide else "remove the entry"
+    return replace(result, stale=True, notice=f"listed as a known failure, but it passes: {advice}")
 
 
 def _notice(result: Result, entries: Sequence[Known]) -> str:
     if result.outcome is Outcome.UNSUPPORTED:
         return f"listed as a known failure, but it was not checked: {result.remark}"
-    if result.outcome is Outcome.PASS:
-        return "listed as a known failure, which did not show in this run"
     found = (*result.failures, *result.variants)
     idle = [entry.reason for entry in entries if not any(map(entry.covers, found))]
     return f"listed as known, but not seen: {'; '.join(idle)}" if idle else ""
@@ -123,8 +171,11 @@ def _entry(
             if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
                 raise CannotStart(f'{place}: {key} must be a list such as ["..."], not {value!r}')
             fields[key] = tuple(each.strip() for each in value)
+        elif key == "found_with":
+            fields[key] = _draws(value, place)
         elif key not in TEXTS:
-            raise CannotStart(f"{place}: unknown key {key!r}: {nearest(key, TEXTS + PINS)}")
+            hint = nearest(key, (*TEXTS, *PINS, "found_with"))
+            raise CannotStart(f"{place}: unknown key {key!r}: {hint}")
         elif isinstance(value, str) and value.strip():
             fields[key] = value.strip()
         else:
@@ -140,3 +191,10 @@ def _entry(
     if known.device is not None and not DEVICE.fullmatch(known.device):
         raise CannotStart(f"{place}: unknown device {known.device!r}: use cpu, cuda, cuda:N or sim")
     return known
+
+
+def _draws(value: object, place: str) -> Draws:
+    match value:
+        case {"seed": int(seed), "examples": int(examples), **others} if not others:
+            return Draws(seed, examples)
+    raise CannotStart(f"{place}: found_with is like {{seed = 0, examples = 50}}, not {value!r}")

@@ -8,20 +8,37 @@ from rlspec_properties.runner.terminal import plain
 
 MARK = "<!-- rlspec summary -->"
 MARKUP = re.compile(r"[][\\`*_<>&|#~!$:@]|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )", re.IGNORECASE)
+CUT = "\n\n*The rest does not fit on this page. The job's log has all of it.*\n"
 
 
-def as_markdown(title: str, preface: list[str], summary: Summary) -> str:
-    return "\n\n".join(_parts(title, preface, summary)) + "\n"
+def as_markdown(title: str, preface: list[str], summary: Summary, room: int | None = None) -> str:
+    """If it has more than `room` bytes, it ends after the last paragraph that fits, if any does."""
+    paragraphs = list(_paragraphs(title, preface, summary))
+    whole = "\n\n".join(paragraphs) + "\n"
+    if room is None or len(whole.encode()) <= room:
+        return whole
+    kept, size = [], len(CUT)
+    for paragraph in paragraphs:
+        size += len(f"\n\n{paragraph}".encode())
+        if size > room:
+            break
+        kept.append(paragraph)
+    return "\n\n".join(kept) + CUT if kept else ""
 
 
-def _parts(title: str, preface: list[str], summary: Summary) -> Iterator[str]:
-    yield from (MARK, f"## {_text(title)}", f"**{_text(summary.verdict())}**")
+def is_summary(text: str) -> bool:
+    """Whether it starts and ends as `as_markdown` does, so that a user has added nothing there."""
+    return text.startswith(f"{MARK}\n") and text.rstrip().endswith("```")
+
+
+def _paragraphs(title: str, preface: list[str], summary: Summary) -> Iterator[str]:
+    yield f"{MARK}\n\n## {_text(title)}\n\n**{_text(summary.verdict())}**"
     yield _text(summary.totals())
     lines = [*summary.lines(), *summary.known()]
     if listed := "\n".join(f"- **{label}:** {_text(text)}" for label, text in lines):
         yield listed
     for label, heading, text in summary.blocks():
-        yield from (f"### {label} {_text(heading)}", _fenced(text))
+        yield f"### {label} {_text(heading)}\n\n{_fenced(text)}"
     yield _fenced("\n".join(preface))
 
 

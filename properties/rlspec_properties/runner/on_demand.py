@@ -11,7 +11,7 @@ from rlspec_properties.chapters import catalogue
 from rlspec_properties.core.results import Result
 from rlspec_properties.runner import checks, targets
 from rlspec_properties.runner.harness import Harness
-from rlspec_properties.runner.known import apply_known, read_known
+from rlspec_properties.runner.known import Draws, Reach, apply_known, read_known
 from rlspec_properties.runner.passes import hold_to, read_passes, vanished
 from rlspec_properties.runner.planning import Check, plan, select_rules
 from rlspec_properties.runner.preconditions import kinds, settle
@@ -64,7 +64,8 @@ class Suite:
                 results.append(self._run(other))
         results = results if own in results else [*results, own]
         settled = settle(results)[results.index(own)]
-        return hold_to(self._passes, apply_known(settled, self._known, device))
+        reach = Reach(Draws(self._settings.seed, self._settings.examples))
+        return hold_to(self._passes, apply_known(settled, self._known, device, reach))
 
     def _run(self, check: Check) -> Result:
         if check not in self._results:

@@ -51,11 +51,10 @@ def vanished(
 
 
 def hold_to(passes: Collection[Check], result: Result) -> Result:
-    if (
-        result.outcome is not Outcome.UNSUPPORTED
-        or Check(result.subject, result.rule) not in passes
-    ):
+    """A recorded pass that went unchecked is stale."""
+    is_recorded = Check(result.subject, result.rule) in passes
+    if not is_recorded or result.outcome is not Outcome.UNSUPPORTED:
         return result
-    advice = "If that is meant, record it with --write-known"
+    advice = "If that is meant, remove it from [[passed]] in the known file"
     notice = f"recorded as a pass, but it is no longer checked: {result.remark}. {advice}"
     return replace(result, stale=True, notice=notice)

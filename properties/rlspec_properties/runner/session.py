@@ -9,7 +9,7 @@ from pathlib import Path
 from rlspec_properties.core.results import Result
 from rlspec_properties.core.rule import Rule
 from rlspec_properties.runner import files, terminal
-from rlspec_properties.runner.known import Known, apply_known, read_known
+from rlspec_properties.runner.known import Known, Reach, apply_known, read_known
 from rlspec_properties.runner.markdown import as_markdown
 from rlspec_properties.runner.passes import hold_to, read_passes, vanished
 from rlspec_properties.runner.planning import Check, plan, select_rules
@@ -55,18 +55,13 @@ class Session:
         device: str = "cpu",
     ) -> list[Check]:
         """The checks to run. `bindings` has the rules about each subject."""
-        self._bindings, known, rewritten = bindings, self._options.known, self._options.write_known
+        self._bindings, self._subjects, known = bindings, subjects, self._options.known
         self._known = read_known(known, self._rules, bindings) if known else []
         self._passes = read_passes(known, self._rules, device) if known else []
         self._results = vanished(self._passes, bindings, self.selected, subjects)
         self._checks = plan(bindings, self.selected, subjects, self._results)
-        # A new file starts from the entries of --known, so that their reasons carry over.
-        exists = rewritten and rewritten.is_file() and rewritten.stat().st_size > 0
-        start = rewritten if exists else known if rewritten else None
-        self._old = read_known(start, self._rules, bindings) if start else []
-        self._old_text = start.read_text(encoding="utf-8-sig") if start else ""
-        recorded = read_passes(start, self._rules, device) if start else []
-        self._dropped = vanished(recorded, bindings, self.selected, subjects)
+        if self._options.write_known:
+            self._before_writing(self._options.write_known, device)  # refuses a faulty file
         return [check for check in self._checks if check not in self._results]
 
     def begin(self, title: str, report: Report) -> None:
@@ -85,12 +80,12 @@ class Session:
     def add(self, result: Result) -> None:
         self._results[Check(result.subject, result.rule)] = result
 
-    def finish(self) -> int:
+    def finish(self, reach: Reach | None = None) -> int:
         """Show the report and write the files. With results missing, the run was interrupted."""
-        report, options = self.report, self._options
+        report, options, reach = self.report, self._options, reach or Reach()
         settled = settle([self._results[check] for check in self._checks if check in self._results])
         passes = set() if report.incomplete else set(self._passes)  # or that is why, and says so
-        marked = (apply_known(result, self._known, report.settings.device) for result in settled)
+        marked = (apply_known(x, self._known, report.settings.device, reach) for x in settled)
         report.results = [hold_to(passes, result) for result in marked]
         report.notices += [
             f"{r.rule} on {r.subject}: {r.notice}" for r in report.results if r.notice
@@ -99,25 +94,44 @@ class Session:
         summary = Summary(report, self._rules, options.verbose)
         with ExitStack() as last:  # each is written, though another cannot be
             if options.write_known:
-                last.callback(self._write_known, options.write_known, settled)
+                last.callback(self._write_known, options.write_known, settled, reach)
             if options.markdown:
-                text = as_markdown(self._title, self._preface, summary)
+                text = as_markdown(
+                    self._title, self._preface, summary, files.room_in(options.markdown)
+                )
                 last.callback(files.write, options.markdown, files.SUMMARY, text)
             if options.json:
                 last.callback(files.write, options.json, files.REPORT, report.as_json())
             terminal.show(summary, passed=report.exit_code() == 0)
         return report.exit_code()
 
-    def _write_known(self, path: Path, results: Sequence[Result]) -> None:
+    def _write_known(self, path: Path, results: Sequence[Result], reach: Reach) -> None:
         from rlspec_properties.runner.pinning import pinned_text  # a plain run needs no tomlkit
 
         if self.report.interrupted:
             terminal.say(f"{path} was not written, since results are missing.")
             return
-        device, results = self.report.settings.device, [*results, *self._dropped.values()]
-        text = pinned_text(self._old_text, self._old, results, device, self._bindings)
+        device = self.report.settings.device
+        text, entries, passes = self._before_writing(path, device)  # it may have changed meanwhile
+        text = pinned_text(text, entries, results, device, self._bindings, reach)
         files.write(path, files.KNOWN, text)
         terminal.say(f"Wrote {path}. With --known {path}, only new failures fail the run.")
+        gone = vanished(passes, self._bindings, self.selected, self._subjects)
+        checks = {Check(x.subject, x.rule): x for x in results} | gone
+        if unchecked := [c for c in passes if c in checks and hold_to([c], checks[c]).stale]:
+            terminal.say(
+                f"It keeps {len(unchecked)} recorded passes that this run could not check, such as "
+                f"{unchecked[0].rule} on {unchecked[0].subject}. Those fail such a run too. "
+                "If they are gone for good, remove them from [[passed]]."
+            )
+
+    def _before_writing(self, path: Path, device: str) -> tuple[str, list[Known], list[Check]]:
+        """The text, entries and passes to start from. A new file takes over those of --known."""
+        start = path if path.is_file() and path.stat().st_size else self._options.known
+        if start is None:
+            return "", [], []
+        entries = read_known(start, self._rules, self._bindings)
+        return start.read_text("utf-8-sig"), entries, read_passes(start, self._rules, device)
 
     def _binds_nothing(self, entry: Known) -> bool:
         subjects = [entry.subject] if entry.subject else self._bindings

@@ -77,10 +77,12 @@ def watch_tests(
         run = watched()
         if isinstance(run, CannotStart):  # each test fails, so that none can be selected to pass
             pytest.fail(f"rlspec: {run}", pytrace=False)
+        missing = gaps.what_is_missing(run, chosen)
         if rule != READ:
-            result = apply_known(judge(script.subject, by_id[rule], run.record), entries, "cpu")
+            result = judge(script.subject, by_id[rule], run.record)
+            result = apply_known(result, entries, "cpu", watching.reach(run, missing))
             conclude(hold_to(passes, result), by_id[rule], strict)
-        elif missing := gaps.what_is_missing(run, chosen):
+        elif missing:
             words = gaps.last_words(run.output) if run.crashed else ""
             pytest.fail(plain(f"{words}\n\n{missing}".strip()).plain, pytrace=False)
         elif run.denied:

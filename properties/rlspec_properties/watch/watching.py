@@ -13,6 +13,7 @@ from os import PathLike
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Rule
 from rlspec_properties.core.verdicts import CannotStart, Unsupported, Violation, nearest, separately
+from rlspec_properties.runner.known import Reach
 from rlspec_properties.watch.own_work import OWN_FAILURE
 from rlspec_properties.watch.plan import Plan
 from rlspec_properties.watch.probe.dataset_file import DatasetFile
@@ -100,6 +101,11 @@ def watch(
             bare.record.real = run.record.real
             return replace(bare, on_probe=run)
     return run
+
+
+def reach(run: ScriptRun, missing: str) -> Reach:
+    """rlspec stops a script once it has seen enough. One that ended before may hide a failure."""
+    return Reach(cut_short=bool(missing) or not run.record.stopped)
 
 
 def is_about_learner(rule: Rule) -> bool:
