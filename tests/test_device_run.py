@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.devices.run import Part, by_verdict
+from tests.devices.run import WATCHED_RULES, Part, by_reference, by_tests, by_verdict
 
 
 @pytest.mark.parametrize(
@@ -34,5 +34,36 @@ def test_a_part_passes_only_if_it_ran_to_its_end(tmp_path, code, lacks, seconds,
     ],
 )
 def test_a_graph_gets_its_true_verdict_or_a_named_refusal(broken, code, failed, reason, outcome):
-    report = {"results": [{"rule": x, "failures": [{}]} for x in failed], "incomplete": reason}
+    report = report_of(WATCHED_RULES, failed, incomplete=reason)
     assert by_verdict(broken, True, code, "", report)[0] == outcome
+
+
+def report_of(passed, failed=(), unsupported=(), incomplete=None):
+    results = [
+        {"rule": rule, "outcome": outcome, "failures": [{}] if outcome == "fail" else []}
+        for outcome, rules in {"pass": passed, "fail": failed, "unsupported": unsupported}.items()
+        for rule in rules
+    ]
+    return {"results": results, "incomplete": incomplete, "protection": "none"}
+
+
+def test_a_script_whose_actor_went_unjudged_does_not_pass():
+    actor = {"learner.actor-ascends", "learner.actor-gradient"}
+    assert by_verdict([], False, 0, "", report_of(WATCHED_RULES))[0] == "passed"
+    report = report_of(WATCHED_RULES - actor, unsupported=actor)
+    assert by_verdict([], False, 0, "", report) == (
+        "FAILED",
+        "not judged: learner.actor-ascends, learner.actor-gradient",
+    )
+
+
+def test_the_reference_passes_only_if_each_rule_was_judged_on_some_subject():
+    report = report_of(["saved.device"], unsupported=["saved.device", "dataset.rows"])
+    assert by_reference(0, "", report)[0] == "passed"
+    report = report_of(["buffer.fifo"], unsupported=["saved.device"])
+    assert by_reference(0, "", report) == ("FAILED", "not judged: saved.device")
+
+
+def test_tests_that_were_all_skipped_do_not_pass():
+    assert by_tests(0, "30 passed, 2 skipped in 9s", None)[0] == "passed"
+    assert by_tests(0, "32 skipped in 1s", None)[0] == "FAILED"

@@ -4,6 +4,8 @@ import argparse
 import json
 import os
 import platform
+import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -26,42 +28,83 @@ FAULTS = {
     "fused": ("no-zero-grad", "train.fresh-gradients"),
     "graph": ("never-done", "train.termination"),
 }
+# Each of these applies to `train.py`. Exit code 0 alone would not show that they were judged.
+WATCHED_RULES = {
+    *("train.transitions", "train.termination", "train.truncation", "train.action"),
+    *("train.loss-shape", "train.target-detached", "train.fresh-gradients", "train.fresh-batches"),
+    *("train.target-network", "train.target-steady", "learner.twin-targets"),
+    *("learner.rows-independent", "learner.critic-range", "learner.all-trained"),
+    *("learner.actor-ascends", "learner.actor-gradient"),
+}
+
+
+# A judge takes a part's exit code, its output and its JSON report, and gives an outcome and a note.
 
 
 def by_log(code, log, report):
-    return "passed" if code == 0 else "FAILED", " ".join(log.strip().rpartition("\n")[2].split())
+    return "passed" if code == 0 else "FAILED", last_line(log)
+
+
+def by_tests(code, log, report):
+    """pytest exits with 0 also if it skips every test."""
+    totals = last_line(log)
+    return "passed" if code == 0 and " passed" in totals else "FAILED", totals
 
 
 def by_report(code, log, report):
     if report is None:
-        return "FAILED", by_log(code, log, report)[1]
+        return "FAILED", last_line(log)
     counts = Counter(result["outcome"] for result in report["results"])
-    return by_log(code, ", ".join(f"{n} {outcome}" for outcome, n in counts.most_common()), report)
+    totals = ", ".join(f"{n} {outcome}" for outcome, n in counts.most_common())
+    return "passed" if code == 0 else "FAILED", totals
+
+
+def by_reference(code, log, report):
+    """Each rule must pass on some part of the reference, but for those that need h5py or minari."""
+    outcome, note = by_report(code, log, report)
+    if outcome == "passed":
+        rules = {result["rule"] for result in report["results"]} - passing(report)
+        if unjudged := sorted(rule for rule in rules if not rule.startswith("dataset.")):
+            return "FAILED", f"not judged: {', '.join(unjudged)}"
+    return outcome, note
 
 
 def by_verdict(broken, may_refuse, code, log, report):
-    """`rlspec watch` must fail the rules that are `broken`, and no other."""
+    """`rlspec watch` must fail the rules that are `broken`, and pass all others that apply."""
     if report is None:
-        return by_report(code, log, report)
+        return "FAILED", last_line(log)
     failed = [result["rule"] for result in report["results"] if result["failures"]]
     reason = " ".join((report["incomplete"] or "").split())
     if may_refuse and code == 2 and not failed and "CUDA graph" in reason:
         return "refused", reason
-    right = failed == broken and code == (1 if broken else 0)
-    return "passed" if right else "FAILED", f"exit {code} {', '.join(failed) or reason}"
+    if failed != broken or code != (1 if broken else 0) or reason:
+        return "FAILED", f"exit {code} {', '.join(failed)} {reason}"
+    if unjudged := sorted(WATCHED_RULES - passing(report) - set(broken)):
+        return "FAILED", f"not judged: {', '.join(unjudged)}"
+    return "passed", " ".join([f"exit {code}", *failed, f"(protection: {report['protection']})"])
+
+
+def passing(report):
+    return {result["rule"] for result in report["results"] if result["outcome"] == "pass"}
+
+
+def last_line(log):
+    return " ".join(log.strip().rpartition("\n")[2].split())
 
 
 @dataclass
 class Part:
     name: str
     command: list[str]  # what follows `python`
-    judge: Callable = by_log  # gives an outcome and a note
+    judge: Callable = by_log
     lacks: str = ""  # why it cannot run here
 
     def run(self, folder, environment, deadline):
         """The part's row of the table."""
-        log, report = folder / f"{self.name}.log", folder / f"{self.name}.json"
-        for earlier in (log, report):
+        log, saved, script_log = (
+            folder / f"{self.name}.{x}" for x in ("log", "json", "script.log")
+        )
+        for earlier in (log, saved, script_log):
             earlier.unlink(missing_ok=True)
         if self.lacks:
             return self.name, "skipped", 0, self.lacks
@@ -73,12 +116,13 @@ class Part:
                 command, cwd=ROOT, env=environment, stdout=output, stderr=output
             )
         code, text = wait(process, deadline - start), log.read_text(errors="replace")
+        report = json.loads(saved.read_text()) if saved.exists() else None
+        if report and "log" in report:  # the watched script's output is in a temporary file
+            shutil.move(report["log"], script_log)
         if code is None:
             outcome, note = "UNFINISHED", "ended at the deadline"
         else:
-            outcome, note = self.judge(
-                code, text, json.loads(report.read_text()) if report.exists() else None
-            )
+            outcome, note = self.judge(code, text, report)
         detail = text[-1500:] if outcome.isupper() or self.name == "speed" else ""
         print(f"{self.name}: {outcome}\n{detail}", end="", flush=True)
         return self.name, outcome, time.monotonic() - start, note
@@ -105,25 +149,26 @@ def parts(device, folder, jobs):
         report = str(folder / f"{name}.json")
         return ["-m", "rlspec_properties", command, "--strict", "--json", report, *arguments]
 
-    def check(name, *known):
+    def check(name, judge, *known):
         command = rlspec(name, "check", name, "--device", device, "--jobs", str(jobs), *known)
-        return Part(name, command, by_report, lacking(LIBRARIES[name]))
+        return Part(name, command, judge, lacking(LIBRARIES[name]))
 
     real = "cuda" if device == "cuda" else "cpu"  # `sim` exists only within a check
     yield Part("speed", ["-m", "tests.devices.speed", real])
-    yield check("ref")
+    yield check("ref", by_reference)
     pytest = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", "tests/devices"]
-    yield Part("contract", pytest, lacks=lacking(["pytest"]))
+    yield Part("contract", pytest, by_tests, lacking(["pytest"]))
     for style, (fault, rule) in FAULTS.items():
         graph = style == "graph"
         lacks = "needs a GPU" if graph and real != "cuda" else lacking(["gymnasium"])
         for kind, faults, broken in (("sound", [], []), ("faulty", [fault], [rule])):
             name, script = f"watch-{style}-{kind}", ["tests/devices/train.py", real, style, *faults]
-            command = rlspec(name, "watch", "--time-limit", "50", *script)
+            # A GPU's container may offer no protection, and this script writes no file.
+            command = rlspec(name, "watch", "--allow-unprotected", "--time-limit", "50", *script)
             yield Part(name, command, partial(by_verdict, broken, graph), lacks)
     for name in LIBRARIES:
         if name != "ref":
-            yield check(name, "--known", f"tests/known/{name}.toml")
+            yield check(name, by_report, "--known", f"tests/known/{name}.toml")
 
 
 def lacking(modules):
@@ -138,7 +183,9 @@ def machine(device):
         print(f"torch {torch.__version__} sees no GPU. Rehearse with --device sim", file=sys.stderr)
         sys.exit(2)
     card = torch.cuda.get_device_name() if device == "cuda" else "no GPU (a rehearsal)"
-    found, commit = subprocess.getstatusoutput("git describe --always --dirty")
+    found, commit = subprocess.getstatusoutput(
+        shlex.join(["git", "-C", str(ROOT), "describe", "--always", "--dirty"])
+    )
     return (
         f"{card}, python {platform.python_version()}, torch {torch.__version__}, "
         f"numpy {numpy.__version__}, commit {commit if found == 0 else 'unknown'}"

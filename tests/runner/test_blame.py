@@ -60,6 +60,15 @@ def test_an_unruly_adapter_leaves_no_trace_in_its_process():
     assert global_state() == before
 
 
+def test_deterministic_algorithms_are_put_back():
+    with isolated("cpu"):
+        torch.set_deterministic_debug_mode("warn")
+        with isolated("cpu"):
+            torch.set_deterministic_debug_mode("error")
+        assert torch.is_deterministic_algorithms_warn_only_enabled()
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
 def test_an_unruly_adapters_output_is_discarded(check):
     run = check("Unruly", "--only", "buffer.ordered")
     assert (run.code, "noise" in run.out + run.err) == (0, False)

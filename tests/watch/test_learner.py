@@ -1,11 +1,14 @@
 """Each fault of a learner is caught for its own reason, and no sound design is accused."""
 
+from importlib import reload
 from pathlib import Path
 
 import pytest
+import torch
 
+from rlspec_properties.watch.reader import tensors
 from rlspec_properties.watch.reader.learner import actors
-from tests.watch.conftest import OF_ACTORS, OF_CRITICS, OF_ENTROPY
+from tests.watch.conftest import OF_ACTORS, OF_CRITICS, OF_ENTROPY, SCRIPTS
 
 pytestmark = pytest.mark.usefixtures("forked")
 
@@ -106,6 +109,41 @@ def test_the_learner_is_judged_where_the_probe_cannot_serve(watch, how, reason):
 def test_a_write_into_a_view_is_followed_without_the_probe(watch):
     run = watch("--only learner dqn.py row-by-row own-environment")
     assert (run.code, run.report["updates"], run.passed("learner")) == (0, 0, OF_CRITICS)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("rows, (obs, _) =", "torch.set_autocast_enabled('cuda', True)\nrows, (obs, _) ="),
+        ("    loss.backward()", "    with torch.autocast('cpu'): loss.backward()"),
+    ],
+    ids=["of another device", "around backward alone"],
+)
+def test_an_autocast_that_a_call_did_not_run_under_is_not_replayed(watch, folder, old, new):
+    source = (SCRIPTS / "sac.py").read_text()
+    assert old in source
+    (folder / "script.py").write_text(source.replace(old, new))
+    run = watch("--only learner script.py")
+    assert (run.code, run.passed("learner")) == (0, OF_ENTROPY), run.out
+
+
+@pytest.fixture
+def without_private_names():
+    """As if a later torch had renamed them."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("_DisableFuncTorch", "_is_any_autocast_enabled"):
+            patch.delattr(torch._C, name)
+        patch.delattr(torch._C._functorch, "is_batchedtensor")
+        reload(tensors)
+        yield
+    reload(tensors)
+
+
+@pytest.mark.usefixtures("without_private_names")
+def test_only_a_script_with_vmap_needs_torchs_private_names_for_it(watch):
+    assert watch("--only learner sac.py custom-function").passed("learner") == OF_ENTROPY
+    run = watch("--only learner td3.py vmap")
+    assert (run.code, "uses vmap, which rlspec cannot read" in run.words) == (2, True)
 
 
 def test_a_replay_that_is_not_exact_is_said_and_judges_nothing(watch):

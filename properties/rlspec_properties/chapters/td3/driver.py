@@ -1,6 +1,7 @@
 """Training a learner, and recording its weights after every call."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import TypeVar
@@ -38,7 +39,8 @@ class WeightsDriver(Driver[T]):
         return []
 
     def warm_up(self) -> None:
-        import_module("torch._dynamo")  # as torch's optimisers do at their first step
+        with suppress(ImportError):  # a private name, and importing it only saves time
+            import_module("torch._dynamo")  # as torch's optimisers do at their first step
 
     def declarations(self, refusal: bool) -> Iterable[tuple[str, Mapping[str, object]]]:
         limits = [("unit_actions", True), ("hidden", 256), ("hidden", (400, 300)), ("hidden", 64)]

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook as after_steps
 from torch.optim.optimizer import register_optimizer_step_pre_hook as before_steps
-from torch.overrides import TorchFunctionMode, handle_torch_function
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 
 from rlspec_properties.watch.own_work import give_up, own_work
 from rlspec_properties.watch.plan import Plan
@@ -44,6 +44,7 @@ GRAPHED = (
     "The script captures a CUDA graph, whose updates run without Python and cannot be read. "
     "Switch that off with the script's own flag."
 )
+MAPPED = f"The script uses vmap, which rlspec cannot read under torch {torch.__version__}."
 
 
 class Reader(TorchFunctionMode):
@@ -68,6 +69,8 @@ class Reader(TorchFunctionMode):
         after_steps(self._after_step)
         self.__enter__()  # type: ignore[no-untyped-call]
         torch.cuda.CUDAGraph.capture_begin = lambda *_, **__: give_up(GRAPHED)  # type: ignore[method-assign]
+        if not tensors.CAN_READ_VMAP:
+            torch.vmap = torch.func.vmap = lambda *_, **__: give_up(MAPPED)
         _show_custom_functions()
         start = threading.Thread.start
 
@@ -206,8 +209,14 @@ class Reader(TorchFunctionMode):
 
     @contextmanager
     def _own_work(self) -> Iterator[None]:
-        unseen, quiet = torch._C.DisableTorchFunction(), np.errstate(all="ignore")
-        with own_work(), self._lock, unseen, quiet, torch.enable_grad():
+        with (
+            own_work(),
+            self._lock,
+            torch._C.DisableTorchFunction(),  # it has no public name
+            np.errstate(all="ignore"),
+            torch.enable_grad(),
+            tensors.without_autocast(),
+        ):
             yield
 
 
@@ -220,7 +229,7 @@ def _show_custom_functions() -> None:
     real = vars(torch.autograd.Function)["apply"].__func__
 
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
-        if torch._C._is_torch_function_mode_enabled():
+        if has_torch_function((None,)):  # which is true of any value while a mode is on
             return handle_torch_function(apply, (), cls, *args, **kwargs)
         return real(cls, *args, **kwargs)
 

@@ -73,8 +73,7 @@ class Tape:
         call.with_grad, device = torch.is_grad_enabled(), given[0].device
         if any(map(tensors.is_mapped, given)):
             call.mapped = [tensors.mapped_axis(each) for each in given]
-        if torch._C._is_any_autocast_enabled():
-            call.autocast = device.type, torch.get_autocast_dtype(device.type)
+        call.autocast = tensors.autocast_of(given)
         if _is_random(op):
             generator = kwargs.get("generator") or tensors.generator(device)
             call.chance = generator, generator.get_state()

@@ -1,7 +1,8 @@
 """Looking at a script's tensors without disturbing them."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -16,12 +17,17 @@ from rlspec_properties.watch.probe.names import Floats
 Layout = tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides and offset
 
 SAMPLED = 256
-_functorch: Any = torch._C._functorch
+# torch has no public way to look under `vmap`. A script without `vmap` needs none of these names.
+_functorch: Any = getattr(torch._C, "_functorch", None)
+_outside_vmap: Any = getattr(torch._C, "_DisableFuncTorch", nullcontext)
+CAN_READ_VMAP = _outside_vmap is not nullcontext and all(
+    hasattr(_functorch, name) for name in ("is_batchedtensor", "maybe_get_bdim", "get_unwrapped")
+)
 _PLUMBING = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parents[1]) + "/")
 
 
 def is_mapped(tensor: Tensor) -> bool:
-    return bool(_functorch.is_batchedtensor(tensor))
+    return CAN_READ_VMAP and bool(_functorch.is_batchedtensor(tensor))
 
 
 def mapped_axis(tensor: Tensor) -> int | None:
@@ -30,7 +36,7 @@ def mapped_axis(tensor: Tensor) -> int | None:
 
 def bare(tensor: Tensor) -> Tensor:
     """The tensor under the wrappers of `vmap`, with the mapped axes in it."""
-    while _functorch.is_batchedtensor(tensor):
+    while is_mapped(tensor):
         tensor = _functorch.get_unwrapped(tensor)
     return tensor
 
@@ -39,7 +45,7 @@ def kept(tensor: Tensor, copy: bool) -> Tensor:
     """Its values outside any graph and any `vmap`, with the mapped axes first."""
     if not is_mapped(tensor):
         return tensor.detach().clone() if copy else tensor.detach()
-    with torch._C._DisableFuncTorch():
+    with _outside_vmap():
         while is_mapped(tensor):
             axis = _functorch.maybe_get_bdim(tensor)
             tensor = _functorch.get_unwrapped(tensor).movedim(axis, 0)
@@ -47,7 +53,7 @@ def kept(tensor: Tensor, copy: bool) -> Tensor:
 
 
 def numbers(tensor: Tensor) -> Floats:
-    with torch._C._DisableFuncTorch():
+    with _outside_vmap():
         return kept(tensor, copy=False).to("cpu", torch.float64, copy=True).numpy()
 
 
@@ -108,6 +114,23 @@ def version(tensor: Tensor) -> int:
 def generator(device: torch.device) -> torch.Generator:
     is_cuda = device.type == "cuda"
     return torch.cuda.default_generators[device.index] if is_cuda else torch.default_generator
+
+
+def autocast_of(inputs: Sequence[Tensor]) -> tuple[str, torch.dtype] | None:
+    """The autocast that applies to a call. Each kind of device has its own."""
+    # A number on the CPU may stand beside tensors on a GPU, and the call then runs there.
+    kind = next((each.device.type for each in inputs if not each.is_cpu), "cpu")
+    is_on = torch.amp.autocast_mode.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return (kind, torch.get_autocast_dtype(kind)) if is_on else None
+
+
+@contextmanager
+def without_autocast() -> Iterator[None]:
+    """A script may call `backward` within autocast, which must not reach a replay."""
+    with ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 def layout(tensor: Tensor) -> Layout:
