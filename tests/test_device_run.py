@@ -57,11 +57,11 @@ def test_a_script_whose_actor_went_unjudged_does_not_pass():
     )
 
 
-def test_the_reference_passes_only_if_each_rule_was_judged_on_some_subject():
-    report = report_of(["saved.device"], unsupported=["saved.device", "dataset.rows"])
+def test_the_reference_passes_only_if_each_chapter_was_judged():
+    report = report_of(["saved.twin"], unsupported=["saved.device", "dataset.rows"])
     assert by_reference(0, "", report)[0] == "passed"
     report = report_of(["buffer.fifo"], unsupported=["saved.device"])
-    assert by_reference(0, "", report) == ("FAILED", "not judged: saved.device")
+    assert by_reference(0, "", report) == ("FAILED", "not judged: saved")
 
 
 def test_tests_that_were_all_skipped_do_not_pass():

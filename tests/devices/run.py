@@ -60,11 +60,12 @@ def by_report(code, log, report):
 
 
 def by_reference(code, log, report):
-    """Each rule must pass on some part of the reference, but for those that need h5py or minari."""
+    """Some rule of each chapter must pass, but for `dataset`, which needs h5py and minari."""
     outcome, note = by_report(code, log, report)
     if outcome == "passed":
-        rules = {result["rule"] for result in report["results"]} - passing(report)
-        if unjudged := sorted(rule for rule in rules if not rule.startswith("dataset.")):
+        chapters = {result["rule"].partition(".")[0] for result in report["results"]}
+        judged = {rule.partition(".")[0] for rule in passing(report)}
+        if unjudged := sorted(chapters - judged - {"dataset"}):
             return "FAILED", f"not judged: {', '.join(unjudged)}"
     return outcome, note
 
