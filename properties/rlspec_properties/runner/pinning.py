@@ -24,10 +24,7 @@ from rlspec_properties.runner.known import (
 )
 from rlspec_properties.runner.passes import is_on
 
-HEADER = r"\[\[ *(?:known|passed) *\]\]"
-HEADER_OF_EMPTY_TABLE = re.compile(
-    rf"^{HEADER}.*\n\s*(?=(?:#.*\s*)*+(?:{HEADER}|\Z))", re.MULTILINE
-)
+REMOVED = "rlspec is removing this entry"
 
 
 def pinned_text(
@@ -50,10 +47,8 @@ def pinned_text(
     for name, tables in (("known", known), ("passed", passed)):
         if tables:
             document[name] = tables
-    # To tomlkit, the comment above a table is the end of the table before it. So a table that has
-    # to go is only emptied, and its header is taken out here.
-    text = HEADER_OF_EMPTY_TABLE.sub("", tomlkit.dumps(document))
-    return re.sub(rf"\n+(?={HEADER})", _one_blank_line, text).rstrip() + "\n"
+    text = re.sub(rf".*{REMOVED}.*\s*", "", tomlkit.dumps(document))
+    return re.sub(r"\n+(?=\[\[(known|passed)\]\])", _one_blank_line, text).rstrip() + "\n"
 
 
 def _tables(document: Any, name: str) -> Any:
@@ -91,7 +86,7 @@ def _record_failures(
             if still_failing:
                 _fill(table, still_failing[0])
             else:
-                _empty(table)
+                _remove(table)
             added += still_failing[1:]
 
     for result in unlisted.values():
@@ -129,7 +124,7 @@ def _record_passes(tables: Any, results: Sequence[Result], device: str) -> None:
             rules.insert(bisect(rules, result.rule), result.rule)
     for table in tables:
         if not table["rules"]:
-            _empty(table)
+            _remove(table)
 
 
 def _new_passes(tables: Any, subject: str, device: str) -> Any:
@@ -181,9 +176,14 @@ def _fill(table: Any, entry: Known) -> Any:
     return table
 
 
-def _empty(table: Any) -> None:
+def _remove(table: Any) -> None:
+    """Empty it, and mark its header for `pinned_text` to take out.
+
+    Deleting it would lose the comment above the next table, which tomlkit keeps in this one.
+    """
     for key in list(table):
         del table[key]
+    table.comment(REMOVED)
 
 
 def _one_blank_line(gap: re.Match[str]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from rlspec_properties.core.results import Result
+from rlspec_properties.core.results import Outcome, Result
 from rlspec_properties.core.rule import Rule
 from rlspec_properties.runner import files, terminal
 from rlspec_properties.runner.known import Known, Reach, apply_known, read_known
@@ -117,8 +117,8 @@ class Session:
         files.write(path, files.KNOWN, text)
         terminal.say(f"Wrote {path}. With --known {path}, only new failures fail the run.")
         gone = vanished(passes, self._bindings, self.selected, self._subjects)
-        checks = {Check(x.subject, x.rule): x for x in results} | gone
-        if unchecked := [c for c in passes if c in checks and hold_to([c], checks[c]).stale]:
+        skipped = {Check(x.subject, x.rule) for x in results if x.outcome is Outcome.UNSUPPORTED}
+        if unchecked := [check for check in passes if check in skipped or check in gone]:
             terminal.say(
                 f"It keeps {len(unchecked)} recorded passes that this run could not check, such as "
                 f"{unchecked[0].rule} on {unchecked[0].subject}. Those fail such a run too. "
