@@ -200,7 +200,8 @@ def test_lists_keep_the_comments_of_what_stays(rewrite):
 def test_an_entry_that_goes_leaves_the_comment_on_the_next(rewrite, header):
     old = OLD.replace('[[known]]\nrule = "b"', '# On b.\n[[known]]\nrule = "b"') + "\n# The end.\n"
     new = rewrite(old.replace("[[known]]", header, 1), failing("one", "a"), failing("two", "a"))
-    assert new.startswith('# Ours.\nformat = 1\n\n# On b.\n[[known]]\nrule = "b"')
+    assert new.startswith("# Ours.\nformat = 1\n\n# On b.\n[[")
+    assert table(new) == [("b", "one", "another", ["x", "y"])]
     assert "# The end." in rewrite(new, failing("one", "b"))
 
 

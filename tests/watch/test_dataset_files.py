@@ -34,8 +34,8 @@ def save(path, terminates=True, truncates=True):
 
 @pytest.fixture
 def in_a_copy(monkeypatch, forked):
-    """A fork enters no mounts."""
-    monkeypatch.setattr(protection, "KINDS", ())
+    """A fork enters no mounts, so it needs a kind of protection that has none."""
+    monkeypatch.setattr(protection, "KINDS", ("landlock",))
 
 
 @pytest.mark.parametrize("kind", ["overlay", "read-only", "landlock"])

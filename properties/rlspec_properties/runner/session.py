@@ -96,9 +96,8 @@ class Session:
             if options.write_known:
                 last.callback(self._write_known, options.write_known, settled, reach)
             if options.markdown:
-                text = as_markdown(
-                    self._title, self._preface, summary, files.room_in(options.markdown)
-                )
+                room = files.room_in(options.markdown)
+                text = as_markdown(self._title, self._preface, summary, room)
                 last.callback(files.write, options.markdown, files.SUMMARY, text)
             if options.json:
                 last.callback(files.write, options.json, files.REPORT, report.as_json())
@@ -120,9 +119,9 @@ class Session:
         skipped = {Check(x.subject, x.rule) for x in results if x.outcome is Outcome.UNSUPPORTED}
         if unchecked := [check for check in passes if check in skipped or check in gone]:
             terminal.say(
-                f"It keeps {len(unchecked)} recorded passes that this run could not check, such as "
-                f"{unchecked[0].rule} on {unchecked[0].subject}. Those fail such a run too. "
-                "If they are gone for good, remove them from [[passed]]."
+                f"It keeps the recorded passes that this run could not check ({len(unchecked)}), "
+                f"such as {unchecked[0].rule} on {unchecked[0].subject}. They must be checked "
+                "again for a run to pass. If they are gone for good, remove them from [[passed]]."
             )
 
     def _before_writing(self, path: Path, device: str) -> tuple[str, list[Known], list[Check]]:
