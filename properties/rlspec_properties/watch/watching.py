@@ -13,6 +13,7 @@ from os import PathLike
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Rule
 from rlspec_properties.core.verdicts import CannotStart, Unsupported, Violation, nearest, separately
+from rlspec_properties.runner.known import Reach
 from rlspec_properties.watch.own_work import OWN_FAILURE
 from rlspec_properties.watch.plan import Plan
 from rlspec_properties.watch.probe.dataset_file import DatasetFile
@@ -33,6 +34,7 @@ def make_plan(
     old_gym: bool,
     awaited: Iterable[str],
     allow_write: Iterable[str | PathLike[str]],
+    allow_unprotected: bool,
 ) -> Plan:
     for name, value, allowed in (
         ("time limit", time_limit, TIME_LIMITS),
@@ -42,8 +44,15 @@ def make_plan(
             raise CannotStart(f"the {name} must be from {allowed[0]} to {allowed[-1]}, not {value}")
     if not any(name in sys.modules or find_spec(name) for name in ("gymnasium", "gym")):
         raise CannotStart("watching needs Gymnasium: pip install 'rlspec[watch]'")
-    real = tuple(map(_existing, allow_write))
-    return Plan(seed % 2**32, time_limit, obs_size, old_gym, awaited=tuple(awaited), allowed=real)
+    return Plan(
+        seed % 2**32,
+        time_limit,
+        obs_size,
+        old_gym,
+        awaited=tuple(awaited),
+        allowed=tuple(map(_existing, allow_write)),
+        allow_unprotected=allow_unprotected,
+    )
 
 
 def _existing(path: str | PathLike[str]) -> str:
@@ -92,6 +101,11 @@ def watch(
             bare.record.real = run.record.real
             return replace(bare, on_probe=run)
     return run
+
+
+def reach(run: ScriptRun, missing: str) -> Reach:
+    """rlspec stops a script once it has seen enough. One that ended before may hide a failure."""
+    return Reach(cut_short=bool(missing) or not run.record.stopped)
 
 
 def is_about_learner(rule: Rule) -> bool:
