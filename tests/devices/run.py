@@ -158,6 +158,8 @@ def parts(device, folder, jobs):
     yield Part("speed", ["-m", "tests.devices.speed", real])
     yield check("ref", by_reference)
     pytest = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", "tests/devices"]
+    if device == "cuda":
+        pytest.append("tests/reference/test_invariants.py")
     yield Part("contract", pytest, by_tests, lacking(["pytest"]))
     for style, (fault, rule) in FAULTS.items():
         graph = style == "graph"
