@@ -126,7 +126,7 @@ class GivesItsObservationsAnAxis(States, Buffer):
 
 @breaks("saved.twin", "(by second, into")
 class HasOneBrokenWay(States, Buffer):
-    ways = ("first", "second")
+    save_formats = ("first", "second")
 
     def restore(self, way, saved):
         if way == "first":

@@ -108,7 +108,7 @@ def test_an_error_of_the_adapter_in_saving_is_not_the_librarys():
     [
         ((specimens.States,), {}, "a buffer's adapter as its other base class"),
         ((specimens.States, Buffer), {"appends": ("dump",)}, "'dump' in save_formats"),
-        ((specimens.States, Buffer), {"ways": "pickle"}, "ways must be a tuple of names"),
+        ((specimens.States, Buffer), {"save_formats": "pickle"}, "must be a tuple of names"),
         ((SavingAdapter, Buffer), {}, "must also define: restore, save"),
     ],
 )

@@ -300,9 +300,6 @@ class SavingAdapter(ABC):
     save_formats: ClassVar[Annotated[Collection[str], NOT_EMPTY]] = ("save",)
     """A name for each way of saving that the library offers."""
 
-    ways: ClassVar[Annotated[Collection[str], NOT_EMPTY]] = save_formats
-    """Another name for `save_formats`."""
-
     rows_only: ClassVar[Collection[str]] = ()
     """These ways promise the rows alone: no write head, priorities or episode under way."""
 
@@ -358,6 +355,4 @@ def declared_by(adapter: type) -> type[Declared]:
     """The adapter's declarations and operations, with the defaults of the protocols it lacks."""
     names = {name for protocol in protocols_of(adapter) for name in dir(protocol) if name[0] != "_"}
     own = {name: getattr(adapter, name) for name in names}
-    if own.get("save_formats") is SavingAdapter.save_formats:
-        own["save_formats"] = own["ways"]
     return type("Declared", (Declared,), own)
