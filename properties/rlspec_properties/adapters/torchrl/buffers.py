@@ -178,7 +178,9 @@ class Vector(Buffer, VectorAdapter):
         return as_rows(self.buffer[:].reshape(-1))
 
     def get(self, index: Array) -> Rows:
-        return as_rows(self.buffer[torch.from_numpy(index).unbind(-1)])
+        # A sample's index has the storage's coordinates, time first. The buffer's own brackets
+        # take the environment first.
+        return as_rows(self.buffer.storage[torch.from_numpy(index).unbind(-1)])
 
 
 class PlainVector(Vector):
