@@ -1,5 +1,9 @@
 """What the rules assume of a device. On a GPU, this shows that the simulation is true to it."""
 
+import copy
+import io
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +17,12 @@ def test_a_move_keeps_values_and_copies_them(device):
     back = there.cpu()
     host[0] = back[1] = 9
     assert there.tolist() == [0, 1, 2]
+
+
+def test_several_tensors_are_copied_across_devices_at_once(device):
+    there = torch.zeros(2, device=device)
+    torch._foreach_copy_([there], [torch.ones(2)])
+    assert there.tolist() == [1, 1]
 
 
 def test_numpy_is_refused(device):
@@ -74,3 +84,45 @@ def test_assigning_data_changes_the_values_and_writing_to_it_does_too(device):
 def test_both_spellings_of_the_current_device_are_tried(device):
     kind = device.partition(":")[0]
     assert spellings(kind) == spellings(f"{kind}:0") == [kind, f"{kind}:0"]
+
+
+def test_a_refusal_has_the_class_that_a_known_file_pins(device):
+    there = torch.ones(2, device=device)
+    with pytest.raises(RuntimeError) as mixing:
+        there + torch.ones(2)
+    with pytest.raises(RuntimeError) as copying:
+        copy.deepcopy(2 * there.requires_grad_())
+    assert mixing.type is copying.type is RuntimeError
+
+
+def test_a_tensor_is_loaded_on_its_device_unless_it_is_mapped(device):
+    there, file = torch.ones(2, device=device), io.BytesIO()
+    torch.save(there, file)
+    assert pickle.loads(pickle.dumps(there)).device == there.device
+    assert torch.load(io.BytesIO(file.getvalue())).device == there.device
+    assert torch.load(io.BytesIO(file.getvalue()), map_location="cpu").device.type == "cpu"
+
+
+def test_a_generator_on_the_device_resumes_from_its_state(device):
+    def drawn(generator):
+        return torch.randint(1000, (8,), generator=generator, device=device).tolist()
+
+    first = torch.Generator(device).manual_seed(1)
+    drawn(first)
+    second, third = torch.Generator(device), copy.deepcopy(first)
+    second.set_state(first.get_state())
+    assert drawn(first) == drawn(second) == drawn(third) != drawn(first)
+    assert isinstance(torch.default_generator, torch.Generator)
+
+
+def test_a_generator_refuses_the_state_of_one_on_another_device(device):
+    for source, destination in ((device, "cpu"), ("cpu", device)):
+        with pytest.raises(RuntimeError):
+            torch.Generator(destination).set_state(torch.Generator(source).get_state())
+
+
+def test_a_repeated_index_takes_one_of_its_values(device):
+    there = torch.zeros(2, 3, device=device)
+    there[:, torch.tensor([2, 0, 2])] = torch.tensor([1.0, 2.0, 3.0], device=device)
+    possible = ([2, 0, 1],) if device == "sim" else ([2, 0, 1], [2, 0, 3])
+    assert all(row in possible for row in there.tolist())

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -15,21 +16,22 @@ from torch.utils import _python_dispatch, backend_registration
 
 aten: Any = torch.ops.aten
 CPU = torch.device("cpu")
+INDEXED_WRITES = (aten.index_put, aten.index_put_, aten._index_put_impl_)
 
 counts: Counter[str] = Counter()
 """How often data went "to device" or "to host", and how often a single value was "read"."""
 
-
-class Refusal(Exception):
-    """An error that a GPU raises too, unlike one that comes from a gap in the simulation."""
-
-
-class MixedDevices(RuntimeError, Refusal):
-    pass
+AS_ON_A_GPU = "A GPU raises this error too."
+GENERATOR_TAG = torch.tensor(list(b"sim"), dtype=torch.uint8)  # ends a state that is from `sim`
 
 
-class NotOnHost(TypeError, Refusal):
-    pass
+def _refusal(error: Exception) -> Exception:
+    """Mark an error that a GPU raises too, unlike one that comes from a gap in the simulation.
+
+    It keeps torch's own class, whose name is part of the kind of failure that a known file pins.
+    """
+    error.add_note(AS_ON_A_GPU)
+    return error
 
 
 class SimTensor(Tensor):
@@ -69,9 +71,8 @@ class SimTensor(Tensor):
 
     def numpy(self, *, force: bool = False) -> Any:
         if not force:
-            raise NotOnHost(
-                "can't convert sim:0 device type tensor to numpy. Use Tensor.cpu() first."
-            )
+            message = "can't convert sim:0 device type tensor to numpy. Use Tensor.cpu() first."
+            raise _refusal(TypeError(message))
         return self.detach().cpu().numpy(force=True)
 
     def tolist(self) -> Any:
@@ -85,7 +86,8 @@ class SimTensor(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if not self.is_leaf:
-            raise MixedDevices("Only Tensors created explicitly by the user support deepcopy")
+            message = "Only Tensors created explicitly by the user support deepcopy"
+            raise _refusal(RuntimeError(message))
         copy = self.detach().clone().requires_grad_(self.requires_grad)
         return (
             torch.nn.Parameter(copy, self.requires_grad)
@@ -94,8 +96,9 @@ class SimTensor(Tensor):
         )
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """Saved as a CPU tensor, like one from a GPU that is loaded with `map_location`."""
-        return self.detach().cpu().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        """Like a GPU's tensor, it is loaded on its device unless `map_location` names another."""
+        arguments = self.detach().cpu(), self.dtype, str(self.device), self.requires_grad
+        return torch._utils._rebuild_device_tensor_from_cpu_tensor, arguments
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -104,8 +107,60 @@ class SimTensor(Tensor):
         return _dispatch(operator, *args, **(kwargs or {}))
 
 
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    """The generators that torch made itself stay instances of `torch.Generator`."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class Generator(torch._C.Generator, metaclass=_AnyGenerator):
+    """Takes the place of `torch.Generator`, which cannot be built for a backend in Python.
+
+    One on `sim` draws as one on the CPU does. As with a GPU, neither takes the other's state.
+    """
+
+    on_sim: bool
+
+    def __new__(cls, device: Any = CPU) -> Self:
+        on_sim = torch.device(device).type == "sim"
+        generator: Self = super().__new__(cls, CPU if on_sim else device)  # type: ignore[call-arg]
+        generator.on_sim = on_sim
+        if on_sim:
+            _sim_generators[generator._cdata] = generator
+        return generator
+
+    def __init__(self, device: Any = CPU) -> None:
+        pass
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return torch.device("sim", 0) if self.on_sim else CPU
+
+    def get_state(self) -> Tensor:
+        state = super().get_state()
+        return torch.cat([state, GENERATOR_TAG]) if self.on_sim else state
+
+    def set_state(self, state: Tensor) -> torch._C.Generator:
+        if isinstance(state, SimTensor):
+            raise _refusal(TypeError("RNG state must be a torch.ByteTensor"))
+        is_from_sim = len(state) == len(super().get_state()) + len(GENERATOR_TAG)
+        if is_from_sim != self.on_sim:
+            raise _refusal(RuntimeError("RNG state is of the wrong size for this device"))
+        return super().set_state(state[: -len(GENERATOR_TAG)] if is_from_sim else state)
+
+    def __reduce__(self) -> Any:
+        return Generator, (self.device,), self.get_state()
+
+    __setstate__ = set_state
+
+
+# An operator gets a generator in a new Python object, so they are told apart by their addresses.
+_sim_generators: WeakValueDictionary[int, Generator] = WeakValueDictionary()
+
+
 def is_refusal(error: BaseException) -> bool:
-    return any(isinstance(link, Refusal) for link in _chain(error))
+    return any(AS_ON_A_GPU in getattr(link, "__notes__", ()) for link in _chain(error))
 
 
 def self_test() -> None:
@@ -137,16 +192,21 @@ def _dispatch(operator: Any, *args: Any, **kwargs: Any) -> Any:
     if operator in (aten.copy_.default, aten._to_copy.default):
         if isinstance(tensors[-1], SimTensor) != stays:
             counts["to device" if stays else "to host"] += 1
+    elif operator is aten._foreach_copy_.default:
+        pass  # like `copy_`, it may cross from one device to another
     elif not all(isinstance(tensor, SimTensor) for tensor in tensors):
         _refuse_mixing(operator, args, tensors)
     if operator is aten._local_scalar_dense.default:
         counts["read"] += 1
-    if kwargs.get("generator") is not None:
-        raise MixedDevices("Expected a 'sim' device type for generator but found 'cpu'")
+    generator = kwargs.get("generator")
+    if generator is not None and generator._cdata not in _sim_generators:
+        raise _refusal(RuntimeError("Expected a 'sim' device type for generator but found 'cpu'"))
     if "device" in kwargs:
         host_kwargs["device"] = CPU
 
     result = operator(*host_args, **host_kwargs)
+    if operator.overloadpacket in INDEXED_WRITES:
+        _let_first_write_win(result, *host_args[1:4])
     if operator is aten.copy_.default:
         return args[0]
     if not stays or result is None:
@@ -165,20 +225,33 @@ def _map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
 
 def _refuse_mixing(operator: Any, args: Any, tensors: list[Tensor]) -> None:
     """A GPU takes a CPU tensor only as an index, or as a 0-d operand that is not written to."""
-    indexing = operator.overloadpacket in (
-        aten.index,
-        aten.index_put,
-        aten.index_put_,
-        aten._index_put_impl_,
-    )
+    indexing = operator.overloadpacket in (aten.index, *INDEXED_WRITES)
     indices = {id(index) for index in args[1]} if indexing else set()
     for position, tensor in enumerate(tensors):
         is_subject = position == 0 and (indexing or operator._schema.is_mutable)
         allowed = not is_subject and (tensor.ndim == 0 or id(tensor) in indices)
         if not isinstance(tensor, SimTensor) and not allowed:
-            raise MixedDevices(
-                f"Expected all tensors on the same device, but found sim:0 and cpu in {operator}"
-            )
+            found = f"found sim:0 and cpu in {operator}"
+            raise _refusal(RuntimeError(f"Expected all tensors on the same device, but {found}"))
+
+
+def _let_first_write_win(
+    written: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False
+) -> None:
+    """Where an index repeats, a GPU keeps any one of the values. The CPU keeps the last.
+
+    Keeping the first shows, on every run, what relies on the CPU's order.
+    """
+    given = [index for index in indices if index is not None]
+    if accumulate or any(index.dtype in (torch.bool, torch.uint8) for index in given):
+        return
+    coordinates = torch.stack([index.flatten() for index in torch.broadcast_tensors(*given)], 1)
+    if len(set(map(tuple, coordinates.tolist()))) == len(coordinates):
+        return
+    positions = aten.index(torch.arange(written.numel()).view(written.shape), indices)
+    spread = written.new_empty(positions.shape)
+    spread[...] = values
+    written.put_(positions.flatten().flip(0), spread.flatten().flip(0))
 
 
 def _copy_from(source: Tensor, destination: SimTensor, non_blocking: bool = False) -> Tensor:
@@ -190,6 +263,7 @@ def _copy_from(source: Tensor, destination: SimTensor, non_blocking: bool = Fals
 
 backend_registration._setup_privateuseone_for_python_backend("sim")
 vars(torch)["sim"].synchronize = lambda device=None: None
+vars(torch)["Generator"] = Generator
 # As on a GPU, moving a module must keep its parameter objects, which an optimiser may hold.
 torch.__future__.set_swap_module_params_on_conversion(True)
 _kernels: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]

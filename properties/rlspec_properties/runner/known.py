@@ -15,6 +15,8 @@ FORMAT = 1
 TABLES = ("known", "passed")
 TEXTS = ("rule", "reason", "subject", "device")
 PINS = ("kinds", "variants", "preconditions")
+# Files that were written on `sim` may pin these errors by the names of classes that it once had.
+SIM_ERRORS = {"MixedDevices": "RuntimeError", "NotOnHost": "TypeError"}
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,12 @@ def _notice(result: Result, entries: Sequence[Known]) -> str:
     return f"listed as known, but not seen: {'; '.join(idle)}" if idle else ""
 
 
+def _current_kind(kind: str) -> str:
+    for stored, current in SIM_ERRORS.items():
+        kind = kind.replace(f"raised {stored}", f"raised {current}")
+    return kind
+
+
 def _entry(
     entry: dict[str, object], place: str, rules: Collection[str], subjects: Collection[str]
 ) -> Known:
@@ -122,7 +130,7 @@ def _entry(
         if key in PINS:
             if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
                 raise CannotStart(f'{place}: {key} must be a list such as ["..."], not {value!r}')
-            fields[key] = tuple(each.strip() for each in value)
+            fields[key] = tuple(_current_kind(each.strip()) for each in value)
         elif key not in TEXTS:
             raise CannotStart(f"{place}: unknown key {key!r}: {nearest(key, TEXTS + PINS)}")
         elif isinstance(value, str) and value.strip():

@@ -23,7 +23,7 @@ from rlspec_properties.chapters.buffers.protocol import (
 )
 from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.rows import Row, Rows
-from rlspec_properties.core.verdicts import NotOffered, Unsupported
+from rlspec_properties.core.verdicts import NotOffered
 
 
 def as_steps(rows: Rows) -> Any:
@@ -79,9 +79,6 @@ class Buffer(BufferAdapter):
     views = ("contents",)  # a slice of a tensor storage is a slice of its tensors
 
     def __init__(self, spec: BufferSpec) -> None:
-        # It draws on its storage's device, and the simulated one has no generator.
-        if spec.device == "sim":
-            raise Unsupported("the simulated device has no generator")
         self.generator = torch.Generator(spec.device).manual_seed(spec.seed)
         self.buffer = self.build(spec)
 

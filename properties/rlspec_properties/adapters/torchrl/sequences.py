@@ -16,7 +16,6 @@ from rlspec_properties.chapters.buffers.protocol import (
     VectorWritingAdapter,
 )
 from rlspec_properties.core.rows import Row, Rows, by_leaf
-from rlspec_properties.core.verdicts import Unsupported
 
 
 class Windows(SequenceAdapter):
@@ -25,8 +24,6 @@ class Windows(SequenceAdapter):
     refuses_extend = ("empty",)
 
     def __init__(self, spec: BufferSpec) -> None:
-        if spec.device == "sim":
-            raise Unsupported("the simulated device has no generator")
         self.spec = spec
         self.buffer = self.buffer_class(
             storage=data.LazyTensorStorage(spec.capacity, device=spec.device, ndim=self.axes),
