@@ -47,12 +47,13 @@ def conformance_tests(
         if reason := devices.missing_gpu(device):
             pytest.skip(reason)
         try:
-            result = suite.result(check)
+            results = suite.results(check)
         except CannotStart as error:
             if devices.CANNOT_HOST in str(error):
                 pytest.skip(str(error))
             raise pytest.fail.Exception(f"rlspec: {error}", pytrace=False) from None
-        conclude(result, suite.rules[check.rule], strict)
+        result = next((each for each in results if each.fails_the_run(strict)), results[-1])
+        conclude(result, suite.rules[result.rule], strict)
 
     return test
 

@@ -96,4 +96,7 @@ def run(arguments: Namespace) -> int:
             for result in harness.run(checks):
                 ended(result)
                 session.add(result)
+            while further := session.further_checks():
+                for result in harness.run(further):
+                    session.add(result)
         return session.finish()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+HINT = "If the library documents this, declare it in the adapter:"  # starts a line of a message
+
 
 class Level(StrEnum):
     MUST = "must"  # a broken promise, or silently wrong data

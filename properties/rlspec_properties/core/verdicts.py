@@ -25,6 +25,10 @@ class NotOffered(Unsupported):
     """The rule does not bind the subject, whatever the input."""
 
 
+class Excused(NotOffered):
+    """The adapter declares the very behaviour that the rule is about, as its library documents."""
+
+
 class Violation(Exception):
     """The subject broke the rule.
 

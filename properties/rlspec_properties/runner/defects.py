@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from textwrap import shorten
 
-from rlspec_properties.core.results import Failure, Origin, Outcome, Result
+from rlspec_properties.core.results import HINT, Failure, Origin, Outcome, Result
 from rlspec_properties.core.rule import Rule
 
 CRASH, MUST, ERROR, STALE, SHOULD = LABELS = (  # the gravest first
@@ -15,6 +15,7 @@ ADAPTERS_FAULT = "The adapter is at fault, so this says nothing about the librar
 NAMED = 3  # kinds, subjects or rules, before the rest are counted
 LAST_CALLS = 2
 LINE = 96  # characters
+DATA_LINES = ("input: ", "> ", "expected: ", "actual: ")  # how the lines start that may be cut
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,15 @@ class Defect:
 
     @property
     def title(self) -> str:
-        return f"{self.results[0].rule}  {self.results[0].subject}"
+        return f"{name_of(self.results[0])}  {self.results[0].subject}"
 
     @property
     def rules(self) -> list[str]:
-        return [*dict.fromkeys(each.rule for each in self.results)]
+        return [*dict.fromkeys(map(name_of, self.results))]
 
     def in_full(self, rule: Rule, most_kinds: int | None) -> Iterator[str]:
         result, new = self.results[0], new_failures(self.results[0])
-        if new or result.stale:
+        if (new or result.stale) and not _fails_preconditions_alone(result):
             yield rule.requirement
         for number, failure in enumerate(shown := new[:most_kinds], 1):
             if len(result.failures) > 1:
@@ -55,8 +56,10 @@ class Defect:
         if self.label == SHOULD:
             yield rule.requirement.partition(". ")[0].removesuffix(".") + "."
             yield f"seen as: {some(self._kinds, 1)}"
+            yield from (line for line in new[0].message.splitlines() if line.startswith(HINT))
         elif new:
-            yield rule.requirement
+            if not _fails_preconditions_alone(result):
+                yield rule.requirement
             yield _abridged(new[0].message)
         else:
             yield _abridged(result.error.message if result.error else result.notice)
@@ -99,6 +102,15 @@ def label_of(result: Result) -> str:
     return ERROR if result.error else STALE if result.stale else SHOULD if new else ""
 
 
+def name_of(result: Result) -> str:
+    """A rule is not said to be broken when only what it builds on is."""
+    return f"a precondition of {result.rule}" if _fails_preconditions_alone(result) else result.rule
+
+
+def _fails_preconditions_alone(result: Result) -> bool:
+    return {failure.origin for failure in new_failures(result)} == {Origin.PRECONDITION}
+
+
 def new_failures(result: Result) -> list[Failure]:
     return [failure for failure in result.failures if failure.known is None]
 
@@ -125,8 +137,15 @@ def _signs(result: Result) -> set[str]:
 
 
 def _abridged(message: str) -> str:
+    """Keep the last calls alone, and cut long data. Sentences, such as a hint, stay whole."""
     lines = message.splitlines()
-    dropped = [number for number, line in enumerate(lines) if line.startswith("> ")][:-LAST_CALLS]
-    marked = ["> ..." if number in dropped[:1] else line for number, line in enumerate(lines)]
-    kept = (line for number, line in enumerate(marked) if number not in dropped[1:])
-    return "\n".join(x if len(x) <= LINE else shorten(x, LINE, placeholder=" ...") for x in kept)
+    calls = [number for number, line in enumerate(lines) if line.startswith("> ")]
+    if len(calls) > LAST_CALLS:
+        lines[calls[0] : calls[-LAST_CALLS]] = ["> ..."]
+    return "\n".join(map(_cut, lines))
+
+
+def _cut(line: str) -> str:
+    if len(line) <= LINE or not line.startswith(DATA_LINES):
+        return line
+    return shorten(line, LINE, placeholder=" ...")

@@ -14,7 +14,7 @@ from rlspec_properties.runner.harness import Harness
 from rlspec_properties.runner.known import apply_known, read_known
 from rlspec_properties.runner.passes import hold_to, read_passes, vanished
 from rlspec_properties.runner.planning import Check, plan, select_rules
-from rlspec_properties.runner.preconditions import kinds, settle
+from rlspec_properties.runner.preconditions import causes, further_checks, settle_all
 from rlspec_properties.runner.settings import Settings
 
 # One worker at a time serves all the suites of a test run.
@@ -52,19 +52,28 @@ class Suite:
         self._passes = read_passes(known, self.rules, settings.device) if known else []
         self._results = vanished(self._passes, bindings, selected, subjects)
         self.checks = plan(bindings, selected, subjects, self._results)
-        self._folder = Path.cwd()
+        self._bindings, self._folder = bindings, Path.cwd()
 
-    def result(self, check: Check) -> Result:
-        """If a precondition failed, other checks of the subject run too, until one reports that."""
-        own, device = self._run(check), self._settings.device
-        hidden = {(check.subject, failure.kind) for failure in own.hidden}
-        results: list[Result] = []
-        for other in self.checks if hidden else ():
-            if other.subject == check.subject and not hidden <= kinds(results):
-                results.append(self._run(other))
-        results = results if own in results else [*results, own]
-        settled = settle(results)[results.index(own)]
-        return hold_to(self._passes, apply_known(settled, self._known, device))
+    def results(self, check: Check) -> list[Result]:
+        """The check's result, after those of any rules left out whose failures got in its way."""
+        subject, device = check.subject, self._settings.device
+        own = self._run(check)
+        # The chosen rules come first, since a failure that one of them has needs no other rule.
+        rules = [each.rule for each in self.checks if each.subject == subject]
+        search_order = {subject: [*rules, *self._bindings.get(subject, ())]}
+        done = {check: own}
+        while further := further_checks([own], done, search_order):
+            done |= {each: self._run(each) for each in further}
+
+        settled = settle_all(done, self._bindings)
+        own = settled[check]
+        chosen = [settled.pop(each) for each in self.checks if each in settled]
+        # The failures that the other chosen rules left to others are for their own tests.
+        chosen = [each if each is own else replace(each, hidden=()) for each in chosen]
+        return [
+            *causes(chosen, settled.values(), self._known, device),
+            hold_to(self._passes, apply_known(own, self._known, device)),
+        ]
 
     def _run(self, check: Check) -> Result:
         if check not in self._results:

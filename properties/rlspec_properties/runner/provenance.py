@@ -37,7 +37,7 @@ def versions(
 ) -> dict[str, str]:
     found = {"python": sys.version.split()[0]}
     for name, package in packages.items():
-        if version := _version(name, package):
+        if version := _version(package):
             found[name] = version
     for name in foundations:
         found[name] = str(getattr(sys.modules.get(name), "__version__", "") or installed(name))
@@ -49,15 +49,20 @@ def installed(distribution: str) -> str:
     return next((each.version for each in found), "not installed")
 
 
-def _version(name: str, package: ModuleType) -> str:
+def _version(package: ModuleType) -> str:
     """The module that was imported knows best: another release may be first on the path."""
     if own := getattr(package, "__version__", ""):
         return str(own)
-    if "site-packages" not in Path(vars(package).get("__file__") or "").parts:
+    if not (file := vars(package).get("__file__")):
         return ""
-    if installed(name) == "not installed":
-        name = metadata.packages_distributions().get(name, [name])[0]
-    return installed(name)
+    # Ask the distribution that installed this very file, beside it. A checkout has none.
+    folder = Path(file).parents[1 if hasattr(package, "__path__") else 0]
+    entry = f"{Path(file).relative_to(folder).as_posix()},"
+    for distribution in metadata.distributions(path=[str(folder)]):
+        record = distribution.read_text("RECORD") or ""
+        if any(line.startswith(entry) for line in record.splitlines()):
+            return distribution.version
+    return ""
 
 
 def _home(value: object) -> str:

@@ -12,9 +12,16 @@ from typing import Any
 from rlspec_properties.core import transcript
 from rlspec_properties.core.case import Case
 from rlspec_properties.core.driver import Driver
-from rlspec_properties.core.results import Failure, Origin, Result
+from rlspec_properties.core.results import HINT, Failure, Origin, Result
 from rlspec_properties.core.rule import Inputs, Rule
-from rlspec_properties.core.verdicts import Hidden, NotOffered, Raised, Unsupported, Variant
+from rlspec_properties.core.verdicts import (
+    Excused,
+    Hidden,
+    NotOffered,
+    Raised,
+    Unsupported,
+    Variant,
+)
 from rlspec_properties.runner.attempts import ERROR, Attempt, Sign, attempt
 from rlspec_properties.runner.drawing import draw
 from rlspec_properties.runner.repro import repro_script
@@ -128,15 +135,25 @@ class Search:
         return seen
 
     def _shrink(self, sign: Sign, generous: bool) -> None:
-        """Move to simpler cases for as long as they fail in the same way."""
+        """Move to simpler cases for as long as they fail in the same way.
+
+        After a success the search goes on from the same place in the list of simpler cases, and
+        only then comes back to the first ones, which have just been of no use.
+        """
         sighting = self.sightings[sign]
-        tried = {repr(sighting.case)}
+        tried, place = {repr(sighting.case)}, 0
         steps = SHRINK_STEPS * max(self.inputs.share, 0.25) / (1 if generous else 3)
         while steps > 0:
-            candidates = _fitted(sighting.driver, sighting.case.simpler())
-            case = next((each for each in candidates if repr(each) not in tried), None)
-            if case is None:
+            simpler = list(enumerate(sighting.case.simpler()))
+            untried = (
+                (at, case)
+                for at, candidate in simpler[place:] + simpler[:place]
+                for case in _fitted(sighting.driver, [candidate])
+                if repr(case) not in tried
+            )
+            if (found := next(untried, None)) is None:
                 return
+            place, case = found
             tried.add(repr(case))
             steps -= max(1, math.sqrt(case.size() / 100))  # a large case is slow to try
             if error := self._attempt(sighting.driver, case, shrinking=True).signs.get(sign):
@@ -153,7 +170,7 @@ class Search:
         refusal = sign == ERROR or isinstance(sighting.error, Raised)
         for typed, attributes in sighting.driver.declarations(refusal):
             if self._explains(attributes, sign, refusal):
-                return f"If the library documents this, declare it in the adapter: {typed}"
+                return f"{HINT} {typed}"
         return ""
 
     def _explains(self, declaration: Mapping[str, object], sign: Sign, refusal: bool) -> bool:
@@ -171,7 +188,7 @@ class Search:
             new = set() if refusal else seen.signs.keys() - self.sightings.keys()
             if new or any(each.kind == sign.kind for each in seen.signs):
                 return False
-            passed |= not seen.signs and seen.skipped is None
+            passed |= not seen.signs and isinstance(seen.skipped, Excused | None)
         return passed
 
     def result(self) -> Result:

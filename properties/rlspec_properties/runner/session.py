@@ -13,7 +13,7 @@ from rlspec_properties.runner.known import Known, apply_known, read_known
 from rlspec_properties.runner.markdown import as_markdown
 from rlspec_properties.runner.passes import hold_to, read_passes, vanished
 from rlspec_properties.runner.planning import Check, plan, select_rules
-from rlspec_properties.runner.preconditions import settle
+from rlspec_properties.runner.preconditions import causes, further_checks, settle_all
 from rlspec_properties.runner.report import Report
 from rlspec_properties.runner.summary import Summary
 
@@ -85,13 +85,25 @@ class Session:
     def add(self, result: Result) -> None:
         self._results[Check(result.subject, result.rule)] = result
 
+    def further_checks(self) -> list[Check]:
+        """After the planned checks, run and `add` these, and ask again until there are none."""
+        chosen = [self._results[check] for check in self._checks if check in self._results]
+        return further_checks(chosen, self._results, self._bindings)
+
     def finish(self) -> int:
         """Show the report and write the files. With results missing, the run was interrupted."""
         report, options = self.report, self._options
-        settled = settle([self._results[check] for check in self._checks if check in self._results])
+        unchosen = settle_all(self._results, self._bindings)
+        settled = [unchosen.pop(check) for check in self._checks if check in unchosen]
         passes = set() if report.incomplete else set(self._passes)  # or that is why, and says so
         marked = (apply_known(result, self._known, report.settings.device) for result in settled)
         report.results = [hold_to(passes, result) for result in marked]
+        found = [*causes(settled, unchosen.values(), self._known, report.settings.device)]
+        report.results += found
+        report.planned += len(found) + len(self.further_checks())  # some are left if interrupted
+        settled += [
+            unchosen[Check(each.subject, each.rule)] for each in found
+        ]  # to be pinned whole
         report.notices += [
             f"{r.rule} on {r.subject}: {r.notice}" for r in report.results if r.notice
         ]

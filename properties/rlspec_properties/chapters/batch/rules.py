@@ -38,6 +38,7 @@ from rlspec_properties.chapters.batch.strategies import (
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Inputs, rule
 from rlspec_properties.core.verdicts import (
+    Excused,
     Hidden,
     NotOffered,
     Raised,
@@ -149,7 +150,7 @@ def copy_isolated(subject: ConverterDriver, case: Conversion) -> None:
     Source: the contract of Tianshou's `BatchProtocol`.
     """
     if subject.adapter.views:
-        raise NotOffered("declares that its conversions are views")
+        raise Excused("declares that its conversions are views")
 
     def write_to_both(converted: Converted) -> None:
         sides = [

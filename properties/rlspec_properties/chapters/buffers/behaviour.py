@@ -57,8 +57,9 @@ Difference: TypeAlias = tuple[str, str, object, object]  # aspect, what, expecte
 
 def observe(run: Run) -> Behaviour:
     call = run.driver.call
+    counters = call(run.buffer.counters) if run.driver.offers("counters") else {}
     facts: dict[tuple[str, str], object] = {
-        ("counters", name): count for name, count in call(run.buffer.counters).items()
+        ("counters", name): count for name, count in counters.items()
     }
     if run.reads:
         facts["rows", "len"] = call(run.buffer.__len__)

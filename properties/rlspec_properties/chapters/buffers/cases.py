@@ -5,10 +5,24 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, Self
 
 from rlspec_properties.chapters.buffers.schema import Schema
-from rlspec_properties.chapters.buffers.steps import Add, Extend, Load, Read, Save, Step
+from rlspec_properties.chapters.buffers.steps import Add, Extend, Load, Prioritize, Read, Save, Step
 from rlspec_properties.core.case import Case, counted, fewer
 
 PLAIN_ROWS = Schema()
+
+
+def simpler_steps(steps: tuple[Step, ...]) -> Iterator[tuple[Step, ...]]:
+    """These steps with some left out, the most first, and then with one of them made simpler."""
+    for size in reversed(fewer(len(steps), 1)):
+        for start in range(0, len(steps), size):
+            yield steps[:start] + steps[start + size :]
+    for at, step in enumerate(steps):
+        for less in step.simpler():
+            yield (*steps[:at], less, *steps[at + 1 :])
+
+
+def _starts_with_load(steps: tuple[Step, ...]) -> bool:
+    return bool(steps) and isinstance(steps[0], Load)
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,21 +48,20 @@ class History(Case):
     window: int = 3
 
     def simpler(self) -> Iterator[Self]:
+        # Most failures depend on none of these settings, so one try saves many.
+        yield replace(self, schema=PLAIN_ROWS, seed=0, gamma=History.gamma, alpha=1.0, beta=1.0)
         for envs in fewer(self.envs or 1, 2):
             yield replace(self, envs=envs, spare=min(self.spare, envs - 1))
-        steps, loaded = self.steps, any(isinstance(step, Load) for step in self.steps)
-        for size in reversed(fewer(len(steps), 1)):
-            for start in range(int(loaded), len(steps), size):
-                yield replace(self, steps=steps[:start] + steps[start + size :])
-        for capacity in () if loaded else fewer(self.capacity, max(2, self.horizon)):
+        is_loaded, least = _starts_with_load(self.steps), max(2, self.horizon)
+        for steps in simpler_steps(self.steps):
+            if not is_loaded:
+                yield replace(self, steps=steps)
+            elif _starts_with_load(steps):  # whose rows are the capacity
+                capacity = len(steps[0].ends())
+                if capacity >= min(self.capacity, least):
+                    yield replace(self, capacity=capacity, steps=steps)
+        for capacity in () if is_loaded else fewer(self.capacity, least):
             yield replace(self, capacity=capacity)
-        for at, step in enumerate(steps):
-            for less in step.simpler():
-                capacity = len(less.ends()) if isinstance(less, Load) else self.capacity
-                if capacity >= min(self.capacity, max(2, self.horizon)):
-                    yield replace(
-                        self, capacity=capacity, steps=(*steps[:at], less, *steps[at + 1 :])
-                    )
         yield from (replace(self, horizon=horizon) for horizon in fewer(self.horizon, 2))
         yield from (
             replace(self, schema=s) for s in self.schema.with_defaults(*self.schema.departures())
@@ -66,10 +79,8 @@ class History(Case):
     def with_runs(self, change: Callable[[Add], Add]) -> Self:
         """The same history, with each run of rows changed."""
         steps = tuple(step.with_runs(change) for step in self.steps)
-        loaded = steps and isinstance(steps[0], Load)
-        return replace(
-            self, steps=steps, capacity=len(steps[0].ends()) if loaded else self.capacity
-        )
+        capacity = len(steps[0].ends()) if _starts_with_load(steps) else self.capacity
+        return replace(self, steps=steps, capacity=capacity)
 
     def with_episodes_of(self, least: int) -> Self:
         """The same history, in which each episode that ends has at least so many steps."""
@@ -114,6 +125,9 @@ class History(Case):
 class AfterHistory(Case):
     history: History
 
+    def simpler(self) -> Iterator[Self]:
+        return (replace(self, history=history) for history in self.history.simpler())
+
 
 @dataclass(frozen=True, repr=False)
 class Draws(AfterHistory):
@@ -122,8 +136,8 @@ class Draws(AfterHistory):
     count: int = 1
     calls: int = 1
 
-    def simpler(self) -> Iterator["Draws"]:
-        yield from (replace(self, history=history) for history in self.history.simpler())
+    def simpler(self) -> Iterator[Self]:
+        yield from super().simpler()
         yield from (replace(self, count=count) for count in fewer(self.count, 1))
 
     def size(self) -> float:
@@ -191,14 +205,22 @@ class OddUpdate(AfterHistory):
 class Checkpoint(AfterHistory):
     """Save at the history's `Save`, or at its end. A number for `way` counts the adapter's ways.
 
-    The target of the load has had `used` steps of its own, and may be built `unlike` the original.
-    A `fixed` case is a short story that is told as it is, since each try at shrinking writes files.
+    The buffer that loads may be built `unlike` the original, or have been `used`: it has had an
+    episode of so many steps, and then the steps of `since`.
     """
 
     way: str | int = 0
     used: int = 0
     unlike: Literal["larger", "smaller", "envs", "alpha"] | None = None
-    fixed: bool = False
+    fixed: bool = False  # has no effect; stored repro scripts pass it
+    since: tuple[Step, ...] = (Add(2), Prioritize((40.0, 0.25, 25.0)), Read())
+
+    def is_used(self) -> bool:
+        return self.used > 0 or self.since != Checkpoint.since
+
+    def first_episode(self) -> tuple[Step, ...]:
+        """That of the used buffer, if it has had one."""
+        return (Add(self.used, "terminated"),) if self.used else ()
 
     def split(self) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
         """The steps before the save, and those after it."""
@@ -207,17 +229,21 @@ class Checkpoint(AfterHistory):
         return steps[:at], steps[at + 1 :]
 
     def simpler(self) -> Iterator[Self]:
-        if self.fixed:
+        yield from super().simpler()
+        if not self.is_used():
             return
-        yield from (replace(self, history=history) for history in self.history.simpler())
-        yield from (replace(self, used=used) for used in fewer(self.used, 2))
+        with_less = [replace(self, since=since) for since in simpler_steps(self.since)]
+        with_less += [replace(self, used=used) for used in (0, *fewer(self.used, 2))]
+        with_less += [replace(self, since=())] if self.used else []
+        yield from (case for case in with_less if case.is_used())
 
     def size(self) -> float:
         return self.history.size() + self.used
 
     def __str__(self) -> str:
+        own_steps = "; ".join(map(str, (*self.first_episode(), *self.since)))
         targets = {
-            None: f"that has had {counted(self.used, 'step')}" if self.used else "that is new",
+            None: f"that has had: {own_steps}" if self.is_used() else "that is new",
             "larger": "of twice the capacity",
             "smaller": "of half the capacity",
             "envs": "for one more environment",

@@ -26,7 +26,8 @@ from rlspec_properties.chapters.buffers.protocol import (
     protocols_of,
 )
 from rlspec_properties.chapters.buffers.run import Run
-from rlspec_properties.chapters.buffers.steps import Add, Extend
+from rlspec_properties.chapters.buffers.steps import Add, Read
+from rlspec_properties.chapters.buffers.strategies import ALL_END
 from rlspec_properties.core.case import Case
 from rlspec_properties.core.driver import Driver, driver
 from rlspec_properties.core.rows import select
@@ -58,6 +59,9 @@ class BufferDriver(Driver[Any]):
         own, writes = declared_by(adapter), any(map(cls(adapter, "cpu")._defines, ("add", "load")))
         unknown = {*own.rows_only, *own.appends, *own.loads_in_place} - {*own.save_formats}
         return [*["add"] * (not writes), *(f"{way!r} in save_formats" for way in unknown)]
+
+    def on_cpu(self) -> "BufferDriver":
+        return BufferDriver(self.adapter, "cpu")
 
     def has(self, protocol: type) -> bool:
         return issubclass(self.adapter, protocol)
@@ -122,9 +126,14 @@ class BufferDriver(Driver[Any]):
         if way not in ways:
             raise Unsupported("it has no such way of saving")
         lacks = {"envs": case.history.envs is None, "alpha": not self.has(PriorityAdapter)}
-        return replace(
+        case = replace(
             case, way=way, unlike="larger" if lacks.get(str(case.unlike)) else case.unlike
         )
+        if self.fills_once or not case.is_used():
+            return case
+        # Nothing says what an open episode becomes when saved rows are appended to it.
+        since = (ALL_END, Read()) if way in self.declared.appends else case.since
+        return replace(case, since=self.fit_history(replace(case.history, steps=since)).steps)
 
     def start(self, history: History) -> Run:
         """A new buffer for this history, with none of its steps played."""
@@ -137,8 +146,6 @@ class BufferDriver(Driver[Any]):
         """
         with precondition():
             run = self.start(history).play(*history.steps)
-            if self.has(BufferAdapter) and any(type(step) is Extend for step in history.steps):
-                run.expect_length()
         if not run.model.drawable():
             raise Unsupported("there is no row to draw")
         return run

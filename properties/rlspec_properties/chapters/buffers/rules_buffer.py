@@ -27,6 +27,7 @@ from rlspec_properties.core.results import Level
 from rlspec_properties.core.rows import SCRIBBLE, flatten, on_host, scribble, select
 from rlspec_properties.core.rule import Inputs, rule
 from rlspec_properties.core.verdicts import (
+    Excused,
     NotOffered,
     Unsupported,
     Violation,
@@ -154,7 +155,7 @@ def input_isolated(subject: BufferDriver, history: History) -> None:
     Source: environments and collectors, which reuse their arrays.
     """
     if ("load" if subject.fills_once else "add") in subject.declared.by_reference:
-        raise NotOffered("declares that it stores by reference")
+        raise Excused("declares that it stores by reference")
     run = subject.play(history)
     with precondition():
         expect_holds(run)
@@ -180,7 +181,7 @@ def sample_isolated(subject: BufferDriver, history: History) -> None:
             reads += [("get", index[positions]) for positions in index_patterns(index)[1:]]
     reads = [read for read in reads if read[0] not in subject.declared.views]
     if not reads:
-        raise NotOffered("declares that its reads are views")
+        raise Excused("declares that its reads are views")
     for operation, alike in groupby(reads, lambda read: read[0]):
         for read in alike:
             scribble(run.read(*read, as_given=True))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
+from rlspec_properties.chapters.buffers.bulk import unless_bulk_is_broken
 from rlspec_properties.chapters.buffers.cases import Draws, History
 from rlspec_properties.chapters.buffers.corners import SPREAD
 from rlspec_properties.chapters.buffers.driver import BufferDriver
@@ -141,8 +142,9 @@ def new_row(subject: BufferDriver, history: History) -> None:
 
     Source: Schaul et al., algorithm 1; TorchRL PR 3925.
     """
-    run = subject.play(history)
-    expect_after(run, plainly(run), "new rows came", "a new row lacks the largest priority")
+    with unless_bulk_is_broken(subject, history):
+        run = subject.play(history)
+        expect_after(run, plainly(run), "new rows came", "a new row lacks the largest priority")
 
 
 @rule(

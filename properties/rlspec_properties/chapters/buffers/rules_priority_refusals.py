@@ -98,6 +98,8 @@ def odd_update(subject: BufferDriver, case: OddUpdate) -> None:
     with precondition():
         expect_priorities(run)
         every = run.locate(rows := run.model.drawable())
+    if len(rows) < 4:
+        raise Unsupported("too few rows to leave one out of the update")
     index, values, touched = every[:3], [-3.0, 1.0, 2.0], rows[:3]
     if case.flaw == "nan":
         values[0] = np.nan

@@ -1,13 +1,14 @@
 """What a replay buffer does when it cannot do as asked."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 import numpy as np
 from hypothesis import strategies as st
 
 from rlspec_properties.chapters.buffers import corners
+from rlspec_properties.chapters.buffers.bulk import unless_bulk_is_broken
 from rlspec_properties.chapters.buffers.cases import History, OddRow
 from rlspec_properties.chapters.buffers.driver import BufferDriver
 from rlspec_properties.chapters.buffers.protocol import BufferAdapter
@@ -24,6 +25,7 @@ from rlspec_properties.core.rows import flatten, select
 from rlspec_properties.core.rule import Inputs, rule
 from rlspec_properties.core.verdicts import (
     AdapterError,
+    Excused,
     NotOffered,
     Raised,
     Unsupported,
@@ -34,13 +36,18 @@ from rlspec_properties.core.verdicts import (
 )
 
 
+def unless_sound_rows_fail(subject: BufferDriver, odd: OddRow) -> AbstractContextManager[None]:
+    """The odd row is not to blame if a bulk write of sound rows goes wrong in its place."""
+    sound_write = Extend((Add(2),)) if odd.bulk else Add()
+    steps = (*odd.history.steps, sound_write, Add())
+    return unless_bulk_is_broken(subject, replace(odd.history, steps=steps))
+
+
 def before_the_odd_row(subject: BufferDriver, odd: OddRow) -> Run:
-    """A buffer that is sound so far, and would take sound rows in the same way."""
+    """A buffer that is sound so far."""
     subject.require_add()
+    run = subject.play(odd.history)
     with precondition():
-        if odd.bulk:
-            subject.play(odd.history).play(Extend((Add(2),))).expect_length()
-        run = subject.play(odd.history)
         expect_holds(run)
     return run
 
@@ -78,13 +85,14 @@ def accepted(subject: BufferDriver, case: OddRow) -> None:
     Source: this specification.
     """
     run = before_the_odd_row(subject, case)
-    try:
-        offer(run, case)
-        length = subject.call(run.play(Add()).buffer.__len__)
-    except Raised:
-        return
-    what = "the odd row was neither stored nor refused: one row later, the length is wrong"
-    expect(what, len(run.model.live()), length, "a row is dropped in silence")
+    with unless_sound_rows_fail(subject, case):
+        try:
+            offer(run, case)
+            length = subject.call(run.play(Add()).buffer.__len__)
+        except Raised:
+            return
+        what = "the odd row was neither stored nor refused: one row later, the length is wrong"
+        expect(what, len(run.model.live()), length, "a row is dropped in silence")
 
 
 @rule("buffer.lossless", Level.SHOULD, Inputs(odd_rows(False), corners.MISFITS, 0.5), BufferAdapter)
@@ -99,10 +107,16 @@ def lossless(subject: BufferDriver, case: OddRow) -> None:
     if case.key == "obs_next" and (declared.obs_stored_once or declared.lacks_obs_next):
         raise Unsupported("it stores no obs_next")
     run = subject.play(case.history)
-    try:
-        path, given = offer(run, case)
-    except Raised:
-        return
+    with unless_sound_rows_fail(subject, case):
+        try:
+            path, given = offer(run, case)
+        except Raised:
+            return
+        _expect_unaltered(run, case, path, given)
+
+
+def _expect_unaltered(run: Run, case: OddRow, path: str, given: Array) -> None:
+    declared = run.declared
     odd = len(run.model.ends) - 1
     rows = run.play(Add()).read(run.reads[0])
     with precondition():
@@ -129,13 +143,14 @@ def add_atomic(subject: BufferDriver, case: OddRow) -> None:
     Source: this specification.
     """
     run = before_the_odd_row(subject, case)
-    with suppress(Raised):
-        offer(run, case)
-        raise Unsupported("no write was seen to be refused")
-    write = "extend" if case.bulk else "add"
-    with after(f"{write} raised", f"changed by a refused write: {write}"):
-        expect_holds(run)
-        expect_holds(run.play(Add(2)))
+    with unless_sound_rows_fail(subject, case):
+        with suppress(Raised):
+            offer(run, case)
+            raise Unsupported("no write was seen to be refused")
+        write = "extend" if case.bulk else "add"
+        with after(f"{write} raised", f"changed by a refused write: {write}"):
+            expect_holds(run)
+            expect_holds(run.play(Add(2)))
 
 
 def with_extra_columns(capacity: int, more: int) -> History:
@@ -158,7 +173,7 @@ def optional_keys(subject: BufferDriver, history: History) -> None:
     if not subject.declared.extra_columns:
         raise NotOffered("takes no extra columns")
     if subject.declared.same_keys:
-        raise NotOffered("declares that every row needs the same keys")
+        raise Excused("declares that every row needs the same keys")
     run = subject.play(history)
     with precondition():
         expect_holds(run)

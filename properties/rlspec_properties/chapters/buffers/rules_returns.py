@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rlspec_properties.chapters.buffers import corners
+from rlspec_properties.chapters.buffers.bulk import unless_bulk_is_broken
 from rlspec_properties.chapters.buffers.cases import History
 from rlspec_properties.chapters.buffers.corners import FILLS, WRAPPED, episodes, story, summed
 from rlspec_properties.chapters.buffers.driver import BufferDriver
@@ -99,11 +100,8 @@ def write_head(subject: BufferDriver, history: History) -> None:
 
     Source: Tianshou issue 135.
     """
-    singly = history.one_by_one()
-    if singly != history and not subject.fills_once:
-        with precondition():  # a bulk write that raises is for `buffer.bulk` to report
-            played(subject, history)
-    expect_stops(subject, history, "write head", "full")
+    with unless_bulk_is_broken(subject, history):
+        expect_stops(subject, history, "write head", "full")
 
 
 @rule(

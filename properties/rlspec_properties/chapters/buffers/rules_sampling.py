@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from rlspec_properties.chapters.buffers import corners
+from rlspec_properties.chapters.buffers.bulk import unless_bulk_is_broken
 from rlspec_properties.chapters.buffers.cases import Draws, History, Loop
 from rlspec_properties.chapters.buffers.corners import SCHEMAS, WRAPPED, story
 from rlspec_properties.chapters.buffers.driver import BufferDriver
@@ -89,10 +90,11 @@ def sample_rows(subject: BufferDriver, case: Draws) -> None:
 
     Source: experience replay as in Mnih et al., arXiv:1312.5602.
     """
-    run = subject.play(case.history)
-    rows = run.read("sample", case.count)
-    expect_count("sample", run.sample_size(case.count), rows["act"])
-    expect_fields(run, "sample", rows)
+    with unless_bulk_is_broken(subject, case.history):
+        run = subject.play(case.history)
+        rows = run.read("sample", case.count)
+        expect_count("sample", run.sample_size(case.count), rows["act"])
+        expect_fields(run, "sample", rows)
 
 
 @rule(
@@ -120,13 +122,17 @@ def sample_uniform(subject: BufferDriver, case: Draws) -> None:
 
     Source: uniform replay as in Mnih et al., arXiv:1312.5602; TorchRL PR 1774.
     """
-    run = subject.play(case.history)
+    with unless_bulk_is_broken(subject, case.history):
+        _expect_uniform(subject.play(case.history), case)
+
+
+def _expect_uniform(run: Run, case: Draws) -> None:
     ranks = in_any_order(draw_ranks(run, case.count, case.calls))
     live, replacement = run.model.live(), run.replaces(ranks.shape[1])
     if not replacement:
         expect_no_repeats(live, ranks)
     expect_chances(run.model, ranks, BIASED, replacement)
-    declared = subject.declared
+    declared = run.declared
     if declared.drawn == "by last step" and not (declared.stratified or declared.drops_short):
         expect_independent(live, ranks, replacement)
         if replacement and 8 <= len(live) <= 16 and ranks.shape[1] >= 1024:

@@ -32,7 +32,7 @@ from rlspec_properties.core.verdicts import (
     unless_broken,
 )
 
-FIXED = checkpoints(fixed=[True])  # for the rules that build on those that find small inputs
+CHECKPOINTS = checkpoints()
 UNLIKE = ("larger", "smaller", "envs", "alpha")
 EMPTY = corners.saved(5, Save(), Add(4, "terminated"), Add(3))
 DOUBLES = replace(AT_REST, schema=Schema("float64", wide=True))
@@ -43,14 +43,10 @@ def each_way(*stories: History, **fields: Any) -> list[Checkpoint]:
     return [Checkpoint(each, way, **fields) for each in stories for way in range(MOST_WAYS)]
 
 
-def told(*stories: History, **fields: Any) -> list[Checkpoint]:
-    return each_way(*stories, **fields, fixed=True)
-
-
 @rule(
     "saved.twin",
     Level.MUST,
-    Inputs(checkpoints(), each_way(DOUBLES, UNDER_WAY, PIXELS), 0.16),
+    Inputs(CHECKPOINTS, each_way(DOUBLES, UNDER_WAY, PIXELS), 0.16),
     SavingAdapter,
 )
 def twin(subject: BufferDriver, case: Checkpoint) -> None:
@@ -71,7 +67,7 @@ def twin(subject: BufferDriver, case: Checkpoint) -> None:
     "saved.resume",
     Level.MUST,
     Inputs(
-        checkpoints(),
+        CHECKPOINTS,
         each_way(AT_REST, UNDER_WAY, corners.OVER_ENDINGS, corners.MANY_EPISODES),
         0.14,
     ),
@@ -98,8 +94,8 @@ def resume(subject: BufferDriver, case: Checkpoint) -> None:
     "saved.replaces",
     Level.MUST,
     Inputs(
-        checkpoints(fixed=[True], used=(2, 3, 5, 14)),
-        [*told(AT_REST, corners.WRAPPED_AT_REST, used=11), *told(UNDER_WAY, used=2)],
+        checkpoints(used=(2, 3, 5, 14)),
+        [*each_way(AT_REST, corners.WRAPPED_AT_REST, used=11), *each_way(UNDER_WAY, used=2)],
         0.08,
     ),
     SavingAdapter,
@@ -114,11 +110,13 @@ def replaces(subject: BufferDriver, case: Checkpoint) -> None:
         if trial.way in subject.declared.appends:
             _expect_appended(trial)
         else:
-            loaded = trial.load_into(trial.save(), trial.used_target(closed=False))
+            loaded = trial.load_into(trial.save(), trial.used_target())
             _expect_alike_throughout(trial, loaded, "a used buffer differs when loaded")
 
 
-@rule("saved.original", Level.MUST, Inputs(FIXED, told(UNDER_WAY), share=0), SavingAdapter)
+@rule(
+    "saved.original", Level.MUST, Inputs(CHECKPOINTS, each_way(UNDER_WAY), share=0), SavingAdapter
+)
 def original(subject: BufferDriver, case: Checkpoint) -> None:
     """Saving leaves the original as it was, and so does all that is done to a twin. The original
     goes on as a buffer that was never saved.
@@ -135,7 +133,7 @@ def original(subject: BufferDriver, case: Checkpoint) -> None:
         trial.expect_alike(trial.original, topic, control, later=True)
 
 
-@rule("saved.again", Level.MUST, Inputs(FIXED, told(AT_REST), share=0), SavingAdapter)
+@rule("saved.again", Level.MUST, Inputs(CHECKPOINTS, each_way(AT_REST), share=0), SavingAdapter)
 def again(subject: BufferDriver, case: Checkpoint) -> None:
     """A twin that has gone on can be saved in its turn, over the earlier save. What is loaded from
     that is the twin as it was then.
@@ -159,7 +157,12 @@ def again(subject: BufferDriver, case: Checkpoint) -> None:
         trial.expect_alike(second, "a later save differs when loaded", loaded)
 
 
-@rule("saved.whole", Level.SHOULD, Inputs(FIXED, told(AT_REST, UNDER_WAY), share=0), SavingAdapter)
+@rule(
+    "saved.whole",
+    Level.SHOULD,
+    Inputs(CHECKPOINTS, each_way(AT_REST, UNDER_WAY), share=0),
+    SavingAdapter,
+)
 def whole(subject: BufferDriver, case: Checkpoint) -> None:
     """A way of saving that promises the rows alone also keeps the write head, the priorities and
     the episode under way, so that a resumed run is the run that was stopped. Any way keeps the rows
@@ -182,7 +185,7 @@ def whole(subject: BufferDriver, case: Checkpoint) -> None:
 @rule(
     "saved.empty",
     Level.SHOULD,
-    Inputs(checkpoints(empty=True, fixed=[True]), told(EMPTY), share=0),
+    Inputs(checkpoints(empty=True), each_way(EMPTY), share=0),
     SavingAdapter,
 )
 def empty(subject: BufferDriver, case: Checkpoint) -> None:
@@ -196,7 +199,9 @@ def empty(subject: BufferDriver, case: Checkpoint) -> None:
             _expect_alike_throughout(trial, trial.twin(), "an empty buffer differs when loaded")
 
 
-@rule("saved.generator", Level.SHOULD, Inputs(FIXED, told(AT_REST), share=0), SavingAdapter)
+@rule(
+    "saved.generator", Level.SHOULD, Inputs(CHECKPOINTS, each_way(AT_REST), share=0), SavingAdapter
+)
 def generator(subject: BufferDriver, case: Checkpoint) -> None:
     """A buffer with a generator of its own resumes it. The twin makes the draws that the original
     makes next, whatever seed it was built with.
@@ -218,7 +223,7 @@ def generator(subject: BufferDriver, case: Checkpoint) -> None:
             expect("the twin draws other rows", wanted, next_draws(loaded), "draws")
 
 
-@rule("saved.twice", Level.SHOULD, Inputs(FIXED, told(UNDER_WAY), share=0), SavingAdapter)
+@rule("saved.twice", Level.SHOULD, Inputs(CHECKPOINTS, each_way(UNDER_WAY), share=0), SavingAdapter)
 def twice(subject: BufferDriver, case: Checkpoint) -> None:
     """What was saved stays as it was. It loads a second time, after the original and the first
     twin have both gone on.
@@ -242,8 +247,8 @@ def twice(subject: BufferDriver, case: Checkpoint) -> None:
     "saved.settings",
     Level.SHOULD,
     Inputs(
-        checkpoints(fixed=[True], unlike=UNLIKE),
-        [case for unlike in UNLIKE for case in told(UNDER_WAY, unlike=unlike)],
+        checkpoints(unlike=UNLIKE),
+        [case for unlike in UNLIKE for case in each_way(UNDER_WAY, unlike=unlike)],
         0.08,
     ),
     SavingAdapter,
@@ -274,7 +279,7 @@ def settings(subject: BufferDriver, case: Checkpoint) -> None:
             _expect_alike_throughout(trial, loaded, "")
 
 
-@rule("saved.device", Level.MUST, Inputs(FIXED, told(AT_REST), share=0), SavingAdapter)
+@rule("saved.device", Level.MUST, Inputs(CHECKPOINTS, each_way(AT_REST), share=0), SavingAdapter)
 def device(subject: BufferDriver, case: Checkpoint) -> None:
     """A buffer that gives tensors on its own device still does so after it has loaded what was
     saved on another, or else it refuses the load.
@@ -290,7 +295,7 @@ def device(subject: BufferDriver, case: Checkpoint) -> None:
         leaves = flatten(run.read("sample", 1, as_given=True)).values()
         return sorted({leaf.device.type for leaf in leaves if is_tensor(leaf)})
 
-    host = BufferDriver(subject.adapter, "cpu")
+    host = subject.on_cpu()
     for saver, loader in ((subject, host), (host, subject)):
         with trial_of(saver, case) as there, trial_of(loader, case) as here:
             with precondition():
@@ -342,11 +347,11 @@ def _expect_appended(trial: Trial) -> None:
     """The same rows are written to one buffer that is saved, and after the target's to another."""
     if Reset() in trial.before or trial.subject.fills_once or not trial.is_at_rest():
         raise Unsupported("it is not said in which order such rows are appended")
-    control, source = trial.used_target(closed=True), trial.target()
+    control, source = trial.used_target(), trial.target()
     source.model = control.model.copy()
     source.model.reset()
     with precondition():
         control.play(*trial.before)
         source.play(*trial.before)
-    loaded = trial.load(trial.save(source), trial.used_target(closed=True), like=control)
+    loaded = trial.load(trial.save(source), trial.used_target(), like=control)
     trial.expect_alike(loaded, "rows are not appended", control)

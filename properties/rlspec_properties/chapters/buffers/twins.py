@@ -12,8 +12,7 @@ from rlspec_properties.chapters.buffers.cases import Checkpoint
 from rlspec_properties.chapters.buffers.driver import BufferDriver
 from rlspec_properties.chapters.buffers.numbers import numbers_in
 from rlspec_properties.chapters.buffers.run import Run
-from rlspec_properties.chapters.buffers.steps import Add, Prioritize, Read, Step
-from rlspec_properties.chapters.buffers.strategies import ALL_END
+from rlspec_properties.chapters.buffers.steps import Add, Prioritize, Step
 from rlspec_properties.core.verdicts import (
     AdapterError,
     Unsupported,
@@ -61,12 +60,11 @@ class Trial:
         with precondition():
             return self.subject.start(replace(history, seed=history.seed ^ 1, **changes))
 
-    def used_target(self, closed: bool) -> Run:
+    def used_target(self) -> Run:
         """One with other rows and higher priorities, which has been read."""
         steps: tuple[Step, ...] = self.before
         if not self.subject.fills_once:
-            last = (ALL_END,) if closed else (Add(2), Prioritize((40.0, 0.25, 25.0)))
-            story = (Add(self.case.used, "terminated"), *last, Read())
+            story = (*self.case.first_episode(), *self.case.since)
             steps = self.subject.fit_history(replace(self.case.history, steps=story)).steps
         target = self.target()
         lanes, first = len(target.model.lanes), max(STRANGERS, len(self.original.model.ends))
