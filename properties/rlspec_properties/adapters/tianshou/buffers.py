@@ -129,6 +129,8 @@ class Prioritized(Buffer, PriorityAdapter):
 
 
 class Stacks(Store, StackAdapter):
+    warns_of_padding = True  # its guide says always to use `sample_avail` with stacks
+
     def stacks(self, count: int) -> Rows:
         rows = sampled(self.buffer, count)
         if self.buffer.stack_num > 1:
@@ -162,6 +164,7 @@ class StackBuffer(Stacks, Buffer):
 class FullStacks(Stacks):
     options: ClassVar[dict[str, bool]] = {"sample_avail": True}
     drops_short = True
+    warns_of_padding = False
 
 
 class Vector(Environments, Buffer):
@@ -192,6 +195,7 @@ class AtariStacks(VectorStacks):
 
     options: ClassVar[dict[str, bool]] = {"ignore_obs_next": True, "save_only_last_obs": True}
     given_stacks = True
+    warns_of_padding = False
     lacks_obs_next = ("terminated", "truncated", "newest")
 
 

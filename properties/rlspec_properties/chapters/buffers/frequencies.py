@@ -20,14 +20,19 @@ BIASED = "the draws are not uniform and independent"
 
 def draw_ranks(run: Run, count: int, calls: int, operation: str = "sample") -> Array:
     arguments = [run.sample_size(count)] if operation == "sample" else []
+    read = getattr(run.buffer, operation)
+
+    def unchecked_read() -> Array:
+        """The first read has shown the form of the answer, and there are many more."""
+        rows = run.driver.call(read, *arguments)
+        act = np.array(on_host(rows["act"]))
+        if operation == "sample" and run.declared.updates_last_sample:
+            run.keep_priorities(act, on_host(rows["index"]))
+        return act
+
     with precondition():
-        draws, read = (
-            [run.read(operation, *arguments)["act"].copy()],
-            getattr(run.buffer, operation),
-        )
-        draws += [
-            np.array(on_host(run.driver.call(read, *arguments)["act"])) for _ in range(calls - 1)
-        ]
+        draws = [run.read(operation, *arguments)["act"].copy()]
+        draws += [unchecked_read() for _ in range(calls - 1)]
         for act in draws:
             expect_count(operation, (*arguments, len(run.model.live()))[0], act)
         return run.ranks(operation, np.concatenate(draws)).reshape(calls, -1)

@@ -142,6 +142,10 @@ class Model:
         kept = self.kept()
         return [[step for step in self.lived(row) if step in kept] or [row] for row in rows]
 
+    def promises_next_stack(self, row: int) -> bool:
+        """Not if the row's stack needs padding, and the library warns against drawing such rows."""
+        return not self.declared.warns_of_padding or len(self.held([row])[0]) == self.window
+
     def kept(self) -> Collection[int]:
         """The rows that a stack or slice may show."""
         if self.declared.keeps_evicted:

@@ -248,6 +248,13 @@ class PriorityAdapter(BufferAdapter):
     ranks_on_add: ClassVar[bool] = False
     """A row that waits for its n-step window gets that maximum as it was when the row was added."""
 
+    updates_last_sample: ClassVar[bool] = False
+    """Each draw must be followed by one update, with a priority for each of its rows, in order.
+
+    Rows whose priority is not to change get the one that they have. After `targets`, `stacks` and
+    `slices`, which return no index, the update's `index` is empty.
+    """
+
     @abstractmethod
     def update(self, index: Array, priorities: Array) -> None:
         """Set the priorities of the rows at an `index` that `sample` returned."""
@@ -271,6 +278,12 @@ class StackAdapter(SequenceAdapter):
 
     given_stacks: ClassVar[bool] = False
     """It compresses: writes get `obs` and `obs_next` as stacks, which the caller has padded."""
+
+    warns_of_padding: ClassVar[bool] = False
+    """Its docs warn against drawing rows whose stacks need padding, although it does draw them.
+
+    A wrong next stack of such a row is then only a `should`.
+    """
 
     @abstractmethod
     def stacks(self, count: int) -> Rows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 
 from hypothesis import strategies as st
 
@@ -45,6 +46,7 @@ SCALED = st.builds(
     PRIORITIES_OF_ALL,
     st.sampled_from((1, 1, 2**-4, 2**-11, 2**20)),
 )
+REPEATED = (3.0, 24.0, 11.0)  # for one row, in one update
 SIGNED = PRIORITIES_OF_ALL.map(lambda step: Prioritize((-2 * max(step.values), *step.values)))
 
 
@@ -165,22 +167,40 @@ def update(subject: BufferDriver, history: History) -> None:
 
 @rule("priority.repeated", Level.MUST, Inputs(prioritized(), share=0.08), PriorityAdapter)
 def repeated(subject: BufferDriver, history: History) -> None:
-    """An index that an update repeats takes one of the priorities given for it. Samples are drawn
-    with replacement, so most updates repeat one.
+    """An index that an update repeats takes one of the priorities given for it. Where samples are
+    drawn with replacement, most updates repeat one.
 
     Source: Schaul et al., algorithm 1.
     """
+    if not subject.declared.replacement:
+        raise NotOffered("draws without replacement, so no update repeats an index")
     run = subject.play(history)
     once, thrice = run.model.drawable()[0], run.model.drawable()[-1]
     if once == thrice:
         raise Unsupported("too few rows")
-    rows, values = [thrice, once, thrice, thrice], [3.0, 5.0, 24.0, 11.0]
-    with precondition():
-        index = run.locate(rows)
-    run.update(rows, index, values)
-    run.model.ranked().leave_open(thrice, (3.0, 24.0, 11.0))
+    if subject.declared.updates_last_sample:
+        thrice = _repeat_in_a_sample(run)
+    else:
+        rows = [thrice, once, thrice, thrice]
+        with precondition():
+            index = run.locate(rows)
+        run.update(rows, index, [3.0, 5.0, 24.0, 11.0])
+    run.model.ranked().leave_open(thrice, REPEATED)
     event = f"one update gave row {thrice} the priorities 3, 24 and 11, of which none fits"
     expect_after(run, plainly(run), event, "a repeated index takes none of its priorities")
+
+
+def _repeat_in_a_sample(run: Run) -> int:
+    """Give the row that a sample has most often the priorities of `REPEATED`, and return it."""
+    with precondition():
+        sample = run.sample_for_update(3 * len(run.model.live()))
+        rows = run.ids("sample", sample).tolist()
+    row = max(rows, key=rows.count)
+    if rows.count(row) < len(REPEATED):
+        raise Unsupported("no sample repeats a row often enough")
+    in_turn, current = cycle(REPEATED), run.model.ranked().of
+    run.update(rows, sample["index"], [next(in_turn) if x == row else current[x] for x in rows])
+    return row
 
 
 @rule(

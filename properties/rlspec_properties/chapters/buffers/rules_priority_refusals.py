@@ -20,6 +20,7 @@ from rlspec_properties.core.verdicts import Raised, Unsupported, Violation, afte
 
 MILD = Prioritize((2.0, 1.5, 3.0, 2.5, 1.25))
 DRAWS = 128  # for each row. One with a quarter of the mean mass is missed with probability 1e-14
+ODD_PRIORITIES = {"negative": [-3.0, 1.0, 2.0], "nan": [np.nan, 1.0, 2.0], "short": [1.0, 2.0]}
 FLAWS = get_args(get_type_hints(OddUpdate)["flaw"])
 FILLED = st.builds(
     lambda rows, room, alpha, beta: History(rows + room, (Add(rows), MILD), alpha=alpha, beta=beta),
@@ -67,10 +68,10 @@ def zero(subject: BufferDriver, history: History) -> None:
     run = subject.play(history)
     with precondition():
         expect_usable(run)
-        index = run.locate(rows := run.model.drawable())
-    for count, which in ((1, "one row"), (len(rows), "every row")):
+        run.locate(rows := run.model.drawable())
+    for zeroed, which in ((rows[:1], "one row"), (rows, "every row")):
         try:
-            run.update(rows[:count], index[:count], [0.0] * count)
+            run.set_priorities(dict.fromkeys(zeroed, 0.0))
         except Raised:
             return
         with after(f"{which} got priority 0", "a priority of 0 spoils the draws"):
@@ -97,22 +98,44 @@ def odd_update(subject: BufferDriver, case: OddUpdate) -> None:
     run = subject.play(case.history)
     with precondition():
         expect_priorities(run)
-        every = run.locate(rows := run.model.drawable())
-    if len(rows) < 4:
+    if len(run.model.drawable()) < 4:
         raise Unsupported("too few rows to leave one out of the update")
-    index, values, touched = every[:3], [-3.0, 1.0, 2.0], rows[:3]
-    if case.flaw == "nan":
-        values[0] = np.nan
-    elif case.flaw == "short":
-        index, values, touched = every, [1.0, 2.0], rows[:2]
-    elif case.flaw == "stale":
-        if not subject.offers("reset"):
-            raise Unsupported("offers no reset")
-        index, values, touched = every[-1:], [3.0], []
-        with precondition():
-            expect_priorities(run.play(Reset(), Add(2), MILD))
-    with suppress(Raised):
-        subject.call(run.buffer.update, index, np.array(values))
+    update = _update_last_sample if subject.declared.updates_last_sample else _update_by_index
+    touched = update(run, case.flaw)
     with after("that update", f"harmed by an odd update: {case.flaw}"):
         expect_unharmed(run, [row for row in run.model.drawable() if row not in touched])
         expect_usable(run.play(Add()))
+
+
+def _update_by_index(run: Run, flaw: str) -> list[int]:
+    """Make the odd update, and return the rows that it had a priority for."""
+    with precondition():
+        every = run.locate(rows := run.model.drawable())
+    if flaw == "stale":
+        if not run.driver.offers("reset"):
+            raise Unsupported("offers no reset")
+        with precondition():
+            expect_priorities(run.play(Reset(), Add(2), MILD))
+        index, values, touched = every[-1:], [3.0], []
+    else:
+        values = ODD_PRIORITIES[flaw]
+        index, touched = every if flaw == "short" else every[:3], rows[: len(values)]
+    with suppress(Raised):
+        run.driver.call(run.buffer.update, index, np.array(values))
+    return touched
+
+
+def _update_last_sample(run: Run, flaw: str) -> list[int]:
+    """The same for a buffer that takes an update of its last sample alone."""
+    if flaw == "stale":
+        raise Unsupported("takes no index from an earlier sample")
+    with precondition():
+        sample = run.sample_for_update(3)
+        rows = run.ids("sample", sample).tolist()
+    values = ODD_PRIORITIES[flaw]
+    try:
+        run.driver.call(run.buffer.update, sample["index"].copy(), np.array(values))
+    except Raised:
+        with suppress(Raised):  # it may still be waiting for that update, or may not
+            run.update(rows, sample["index"], [run.model.ranked().of[row] for row in rows])
+    return rows[: len(values)]

@@ -105,12 +105,27 @@ def stack(subject: BufferDriver, history: History) -> None:
 @rule("sequence.next-stack", Level.MUST, SEAMS, StackAdapter)
 def next_stack(subject: BufferDriver, history: History) -> None:
     """The next stack is the row's own stack, less its oldest frame, with the row's next
-    observation at the end. So it is what the agent acted on one step later.
+    observation at the end. So it is what the agent acted on one step later. Where a library warns
+    against drawing rows that need padding, those are for `sequence.padded-next-stack` to judge.
 
     Source: Mnih et al., arXiv:1312.5602; Gymnasium's `FrameStackObservation`.
     """
     require_own_stacks(subject)
     expect_next_stacks(subject.play(history))
+
+
+@rule("sequence.padded-next-stack", Level.SHOULD, SEAMS, StackAdapter)
+def padded_next_stack(subject: BufferDriver, history: History) -> None:
+    """The next stack is right in rows whose stacks need padding, also where the library warns
+    against drawing them. It draws them unless it is told not to.
+
+    Source: Tianshou's `sample_avail`, which is off by default.
+    """
+    require_own_stacks(subject)
+    if not subject.declared.warns_of_padding:
+        raise NotOffered("promises this, which sequence.next-stack judges")
+    with unless_broken(lambda: expect_next_stacks(subject.play(history))):
+        expect_next_stacks(subject.play(history), promised=False)
 
 
 @rule("sequence.compression", Level.MUST, SEAMS, StackAdapter)
@@ -150,7 +165,7 @@ def bootstrap(subject: BufferDriver, history: History) -> None:
         ids, targets, *_ = read_targets(run, of_all_frames)
     values = of_all_frames(model.stacks(model.held(range(len(model.ends))))["obs_next"])
     with unless_broken(lambda: expect_next_stacks(subject.play(replace(history, horizon=1)))):
-        for each in sums_of(run, values, lambda window: True):
+        for each in sums_of(run, values, lambda window: model.promises_next_stack(window.rows[-1])):
             for got in each.miss(targets[ids == each.row])[:1]:
                 what = f"the target of row {each.row} bootstraps from the wrong frames"
                 wanted = f"the next stack of row {each.window.rows[-1]}"

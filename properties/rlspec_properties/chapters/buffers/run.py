@@ -1,7 +1,7 @@
 """One buffer and its model, with the same steps done to both."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from typing import Any, Self
@@ -18,6 +18,7 @@ from rlspec_properties.chapters.buffers.cases import History
 from rlspec_properties.chapters.buffers.fitting import SETTINGS, summable
 from rlspec_properties.chapters.buffers.model import Model
 from rlspec_properties.chapters.buffers.numbers import WRONG_ROWS, identify, numbers_in
+from rlspec_properties.chapters.buffers.priorities import FIRST
 from rlspec_properties.chapters.buffers.protocol import (
     BufferSpec,
     Declared,
@@ -52,6 +53,7 @@ from rlspec_properties.core.verdicts import (
 
 SKEWED = "the draws do not follow the priorities"
 MOST_DRAWS = 200_000
+NO_INDEX = np.zeros(0, np.int64)
 
 
 class Run:
@@ -144,6 +146,45 @@ class Run:
         self.driver.call(self.buffer.update, index.copy(), np.array(values, np.float64))
         self.model.ranked().update(dict(zip(rows, values, strict=True)))
 
+    def set_priorities(self, priorities: Mapping[int, float]) -> None:
+        """Give these rows these priorities, in the way that the buffer takes them."""
+        if not self.declared.updates_last_sample:
+            self.update(list(priorities), self.locate(priorities), list(priorities.values()))
+            return
+        waiting = dict(priorities)
+        is_for_all = len(waiting) == len(self.model.drawable())
+        count = self._count_to_show_all() if is_for_all else len(waiting)
+        while waiting:
+            rows, index = self.draw_for_update(count, waiting)
+            current = self.model.ranked().of
+            self.update(rows, index, [priorities.get(row, current[row]) for row in rows])
+            for row in rows:
+                waiting.pop(row, None)
+
+    def draw_for_update(self, count: int, among: Collection[int]) -> tuple[list[int], Array]:
+        """The rows and index of the first sample that has one of these rows.
+
+        It is for a buffer that `updates_last_sample`, and the caller must make that update.
+        """
+        needed, count = self.model.draws_to_see(among), self.sample_size(count)
+        for _ in range(0, math.ceil(min(needed, MOST_DRAWS)), count):
+            sample = self.sample_for_update(count)
+            rows = self.ids("sample", sample).tolist()
+            if not set(among).isdisjoint(rows):
+                return rows, sample["index"]
+            self.keep_priorities(sample["act"], sample["index"])
+        raise _never_drawn(min(among), needed)
+
+    def keep_priorities(self, act: Array, index: Array = NO_INDEX) -> None:
+        """If the buffer wants an update after each draw, give it one that changes no priority."""
+        if not self.declared.updates_last_sample:
+            return
+        current = self.model.ranked().of
+        # A row that should not be there is for the rule that drew it to report.
+        priorities = np.array([current.get(row, FIRST) for row in numbers_in(act).tolist()])
+        with precondition():
+            self.driver.call(self.buffer.update, index.copy(), priorities)
+
     def _advance(self, step: Advance) -> None:
         going_on = [(env, None) for env in step.envs] * (step.count - 1)
         self._step_by_step(self.model.append([*going_on, *step.by_env().items()]), step.envs)
@@ -176,13 +217,16 @@ class Run:
             ranks = step.ranks or range(len(rows))
             values = np.resize(step.values, len(ranks)).tolist()
             chosen = {rows[rank % len(rows)]: x for rank, x in zip(ranks, values, strict=True)}
-            self.update(list(chosen), self.locate(chosen), list(chosen.values()))
+            self.set_priorities(chosen)
             return
-        index, generator = self.locate(rows), np.random.default_rng(0)
+        generator = np.random.default_rng(0)
+        index = None if self.declared.updates_last_sample else self.locate(rows)
         for exponents in (*generator.random((step.times, len(rows))), np.zeros(len(rows))):
-            self.update(
-                rows, index, (step.top**exponents * (1 + np.arange(len(rows)) % 3)).tolist()
-            )
+            values = (step.top**exponents * (1 + np.arange(len(rows)) % 3)).tolist()
+            if index is None:
+                self.set_priorities(dict(zip(rows, values, strict=True)))
+            else:
+                self.update(rows, index, values)
 
     def _release(self) -> None:
         """An adapter declares how many rows may wait. Its targets show how many do."""
@@ -230,12 +274,23 @@ class Run:
             arguments = (count,)
         elif operation == "sample":
             arguments = (self.sample_size(*arguments),)
+        given, rows = self._checked_read(operation, *arguments)
+        if operation == "sample" and self.model.priorities:
+            self.keep_priorities(rows["act"], rows["index"])
+        return given if as_given else rows
+
+    def sample_for_update(self, count: int) -> Rows:
+        """A sample after which the caller makes the update, if the buffer wants one."""
+        return self._checked_read("sample", self.sample_size(count))[1]
+
+    def _checked_read(self, operation: str, *arguments: Any) -> tuple[Rows, Rows]:
+        """What the adapter gave, and the same as arrays."""
         given: Rows = self.driver.call(getattr(self.buffer, operation), *arguments)
         rows: Rows = on_host(given)
         require_rows(operation, rows, self.shapes, self.declared.merged_flags)
         if operation == "sample" and self.model.priorities:
             require_weights(rows)
-        return given if as_given else rows
+        return given, rows
 
     def targets(
         self, bootstrap: Callable[[Array], Array] | None = None, draws: int = 0
@@ -247,14 +302,18 @@ class Run:
 
         count = self._in_units(draws or self.enough_draws())
         answer = self.driver.call(self.buffer.targets, bootstrap or of_newest, count)
-        return as_targets(answer, self.shapes, self.model.window if self.has(StackAdapter) else 0)
+        arrays = as_targets(answer, self.shapes, self.model.window if self.has(StackAdapter) else 0)
+        self.keep_priorities(arrays[0])
+        return arrays
 
     def windows(self, operation: str, count: int = 0) -> dict[str, Array]:
         """The leaves of `count` stacks or slices, or of enough to show nearly all of them."""
         count = self._in_units(count or min(self.enough_draws() // 4, 600))
-        return as_windows(
-            operation, self.driver.call(getattr(self.buffer, operation), count), count
-        )
+        answer = self.driver.call(getattr(self.buffer, operation), count)
+        leaves = as_windows(operation, answer, count)
+        if self.declared.updates_last_sample:
+            self.keep_priorities(leaves["act"] if operation == "stacks" else _last_steps(leaves))
+        return leaves
 
     def _in_units(self, count: float) -> int:
         unit = len(self.model.lanes) if self.declared.drawn == "by environment" else 1
@@ -281,7 +340,7 @@ class Run:
     def locate(self, rows: Collection[int]) -> Array:
         """The index of each row, from samples. A row too rare for that keeps the one it had."""
         needed, unseen = self.model.draws_to_see(rows), set(rows)
-        count = self.sample_size(8 * len(self.model.live()) + 32)
+        count = self._count_to_show_all()
         for most in (MOST_DRAWS / 50, MOST_DRAWS):
             for _ in range(0, math.ceil(min(needed, most)), count):
                 if unseen:
@@ -290,12 +349,13 @@ class Run:
                     self._indices |= dict(zip(ids.tolist(), sample["index"][first], strict=True))
                     unseen -= set(ids.tolist())
             unseen -= self._indices.keys()
-        if unseen and needed > MOST_DRAWS:
-            raise Unsupported("a row is too rare to be drawn")
         if unseen:
-            wanted = f"at least once in {needed:.0f} draws"
-            raise Violation(f"row {min(unseen)} was never drawn", wanted, "never", SKEWED)
+            raise _never_drawn(min(unseen), needed)
         return np.array([self._indices[row] for row in rows])
+
+    def _count_to_show_all(self) -> int:
+        """The size of a sample that most often has every row, if their priorities are alike."""
+        return self.sample_size(8 * len(self.model.live()) + 32)
 
     def _read_every_way(self) -> None:
         """A read that is broken is for its own rule to report, and must spoil no other."""
@@ -311,3 +371,19 @@ class Run:
                     # A buffer that has lost its rows may well refuse to be read.
                     with unless_broken(self.expect_length):
                         self.read(operation, *[1] * (operation == "sample"))
+
+
+def _never_drawn(row: int, needed: float) -> Exception:
+    """It is a failure only if as many draws were made as are `needed` to show the row."""
+    if needed > MOST_DRAWS:
+        return Unsupported("a row is too rare to be drawn")
+    wanted = f"at least once in {needed:.0f} draws"
+    return Violation(f"row {row} was never drawn", wanted, "never", SKEWED)
+
+
+def _last_steps(slices: Mapping[str, Array]) -> Array:
+    """The action of the last real step of each slice, by whose priority the slice was drawn."""
+    act = slices["act"]
+    is_real = slices.get("mask", np.ones(act.shape[:2])).astype(bool)
+    last = act.shape[1] - 1 - is_real[:, ::-1].argmax(axis=1)
+    return np.asarray(act[np.arange(len(act)), last])

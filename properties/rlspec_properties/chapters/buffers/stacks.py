@@ -16,14 +16,19 @@ from rlspec_properties.core.verdicts import (
 NAMES = {"obs": "stack", "obs_next": "next stack"}
 
 
-def expect_next_stacks(run: Run) -> None:
+def expect_next_stacks(run: Run, promised: bool = True) -> None:
     with precondition():
         expect_stacks(run, "obs")
-    expect_stacks(run, "obs_next")
+    expect_stacks(run, "obs_next", promised=promised)
 
 
-def expect_stacks(run: Run, *keys: str) -> None:
+def expect_stacks(run: Run, *keys: str, promised: bool = True) -> None:
+    """Of the next stacks, judge those that the library has `promised`, or else the others."""
     actual, model = run.windows("stacks"), run.model
+
+    def judges_next_stack(row: int) -> bool:
+        return model.has_obs_next(row) and model.promises_next_stack(row) == promised
+
     ids = run.ids("stacks", actual)
     distinct, positions = np.unique(ids, return_inverse=True)
     stacks = model.stacks(model.held(distinct.tolist()))
@@ -37,7 +42,7 @@ def expect_stacks(run: Run, *keys: str) -> None:
             expect(what, wanted.shape, actual[path].shape, "wrong shape: stacks")
             same = exactly_equal(wanted, actual[path]).reshape(len(ids), -1).all(axis=1)
             wrong = {int(ids[at]): at for at in np.flatnonzero(~same)}
-            rows = [row for row in sorted(wrong) if key == "obs" or model.has_obs_next(row)]
+            rows = [row for row in sorted(wrong) if key == "obs" or judges_next_stack(row)]
             for row in {situation(run, row): row for row in reversed(rows)}.values():
                 with part:
                     _report(run, path, row, wanted[wrong[row]], actual[path][wrong[row]])

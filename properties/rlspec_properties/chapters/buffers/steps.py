@@ -142,6 +142,8 @@ class Prioritize(Step):
         for at in range(len(self.values)) if len(self.values) > 1 else ():
             values, ranks = self.values, self.ranks
             yield Prioritize(values[:at] + values[at + 1 :], ranks[:at] + ranks[at + 1 :])
+        if self.ranks and self.ranks != (oldest := tuple(range(len(self.ranks)))):
+            yield replace(self, ranks=oldest)
         rounded = tuple(float(f"{value:.1g}") for value in self.values)
         if rounded != self.values:
             yield replace(self, values=rounded)

@@ -23,6 +23,9 @@ def expect_priorities(run: Run) -> None:
     if not (priorities.certain or priorities.choices):
         raise Unsupported("the largest priority in the buffer was overwritten")
 
+    if priorities.choices and run.declared.updates_last_sample:
+        _settle_choice(run)
+
     def expect_with(choice: Mapping[int, float]) -> None:
         priorities.of = {**priorities.of, **choice}
         expect_weights(run, *draw(run, 16 * len(priorities.of)))
@@ -33,6 +36,28 @@ def expect_priorities(run: Run) -> None:
         with suppress(Violation):
             return expect_with(choice)
     return expect_with(last)
+
+
+def _settle_choice(run: Run) -> None:
+    """Tell by one sample's weights which priority a row has, before the next update sets it."""
+    priorities = run.model.ranked()
+    sample = run.sample_for_update(16 * len(priorities.of))
+    ranks = run.ranks("sample", sample["act"])
+    fitting, failures = [], []
+    for choice in priorities.choices:
+        priorities.of = {**priorities.of, **choice}
+        try:
+            expect_weights(run, ranks, sample["weight"])
+        except Violation as failure:
+            failures.append(failure)
+        else:
+            fitting.append(choice)
+    if not fitting:
+        raise failures[-1]
+    if len(fitting) > 1:
+        raise Unsupported("one sample does not show which priority the row has")
+    priorities.of, priorities.choices = {**priorities.of, **fitting[0]}, []
+    run.keep_priorities(sample["act"], sample["index"])
 
 
 def expect_weights(run: Run, ranks: Array, weights: Array) -> None:
