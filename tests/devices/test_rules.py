@@ -1,8 +1,13 @@
+import random
+
 import pytest
 import torch
 
+from rlspec_properties import BufferAdapter
 from rlspec_properties.adapters.ref import TD3, Converter
+from rlspec_properties.core.rows import select
 from rlspec_properties.runner.settings import Settings
+from tests.adapters import stacked
 from tests.reference.test_td3 import learner, steps, trained, weights
 from tests.specimen import check, not_passing, specimens
 
@@ -63,3 +68,42 @@ def test_targets_may_move_by_assigning_their_data(device, monkeypatch):
 
     monkeypatch.setattr("rlspec.td3.polyak_step", polyak_step)
     assert not not_passing(TD3, "td3.polyak", device=device, examples=2)
+
+
+class IndexedRing:
+    """Keeps the numbers of its rows on a device, and writes them all with one assignment."""
+
+    def __init__(self, capacity, device):
+        self.rows, self.slots = [], torch.zeros(capacity, dtype=torch.long, device=device)
+
+    def extend(self, rows):
+        numbers = torch.arange(len(self.rows), len(self.rows) + len(rows["rew"]))
+        self.slots[numbers % len(self.slots)] = numbers.to(self.slots.device)
+        self.rows += [select(rows, at) for at in range(len(numbers))]
+
+    def held(self):
+        return [self.rows[number] for number in self.slots.tolist()[: len(self.rows)]]
+
+
+class RepeatsAnIndex(BufferAdapter):
+    seeding = "global"
+
+    def __init__(self, spec):
+        self.ring = IndexedRing(spec.capacity, spec.device)
+
+    def __len__(self):
+        return len(self.ring.held())
+
+    def add(self, row):
+        self.extend(select(row, None))
+
+    def extend(self, rows):
+        self.ring.extend(rows)
+
+    def sample(self, count):
+        return stacked(random.choices(self.ring.held(), k=count))
+
+
+def test_a_write_past_the_capacity_is_a_race_on_a_device_and_fails_that_rule_alone(device, counts):
+    found = not_passing(RepeatsAnIndex, "buffer.bulk", device=device, examples=2, shrink=False)
+    assert found == {"buffer.bulk-threads": "fail"}

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from rlspec_properties.runner.known import read_known
+
 STORED = (Path(__file__).parents[1] / "data/known-format-1.toml").read_text()
 
 
@@ -66,3 +68,10 @@ def test_an_entry_that_was_not_checked_gets_a_notice(with_known):
     assert "listed as a known failure, but it was not checked: not today" in run.words
     run = with_known(STORED.replace("buffer.ordered", "td3.noise"))
     assert run.report["notices"] == ["td3.noise is listed as known, but is not about bad"]
+
+
+def test_a_kind_that_names_an_error_of_the_simulated_device_is_read_as_torchs(tmp_path):
+    stored = STORED + 'kinds = ["add raised MixedDevices", "to_numpy raised NotOnHost: tensor"]'
+    (tmp_path / "known.toml").write_text(stored)
+    (entry,) = read_known(tmp_path / "known.toml", ["buffer.ordered"], ["bad"])
+    assert entry.kinds == ("add raised RuntimeError", "to_numpy raised TypeError: tensor")

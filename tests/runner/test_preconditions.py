@@ -1,12 +1,20 @@
 """A failure that a run saw is never lost."""
 
+import re
+
 import pytest
 
 from rlspec_properties.adapters import ref
 from rlspec_properties.core.results import Failure, Level, Origin, Result
+from rlspec_properties.core.rows import select
+from rlspec_properties.runner.defects import defects
 from rlspec_properties.runner.known import Known, apply_known
+from rlspec_properties.runner.pinning import pinned_text
+from rlspec_properties.runner.planning import Check
 from rlspec_properties.runner.preconditions import settle
+from rlspec_properties.testing import conformance_tests
 from tests.adapters import ListBuffer
+from tests.specimen import RULES
 
 HERE = "tests.runner.test_preconditions"
 
@@ -21,10 +29,20 @@ class NeverUpdates(ref.TD3):
         Engine().step()
 
 
+class NeverAdds(ref.Buffer):
+    def add(self, row):
+        Engine().step()
+
+
 class RaisesWhenLarge(ListBuffer):
     def sample(self, count):
         assert len(self) <= 1000
         return super().sample(count)
+
+
+class DropsABulkRow(ref.Buffer):
+    def extend(self, rows):
+        super().extend(select(rows, slice(-1)))
 
 
 def result(rule, level=Level.MUST, failure=None, hidden=None, subject="one"):
@@ -82,14 +100,46 @@ def test_a_sampler_that_raises_once_it_is_large_fails(check):
     assert (run.code, "AssertionError" in run.out) == (1, True)
 
 
-def test_a_precondition_that_is_pinned_under_another_rule_stays_known(check, tmp_path):
-    known, target = tmp_path / "known.toml", f"{HERE}:NeverUpdates"
-    check(target, "--only", "td3.critic-step", "--write-known", known)
-    run = check(target, "--only", "td3.target", "--known", known)
-    assert (run.code, run.result("td3.target")["outcome"]) == (0, "known")
+def test_a_rule_has_one_verdict_whichever_rules_are_chosen(check):
+    target, chosen = f"{HERE}:DropsABulkRow", ("--only", "buffer.sample-rows")
+    for run in (check(target, *chosen), check(target, *chosen, "--only", "buffer.bulk")):
+        assert (run.code, run.result("buffer.sample-rows")["outcome"]) == (1, "pass")
+        assert re.findall(r"^FAIL \(must\) (\S+)", run.out, re.MULTILINE) == ["buffer.bulk"]
 
 
-def test_a_precondition_is_pinned_as_one(check, tmp_path):
-    known = tmp_path / "known.toml"
-    check(f"{HERE}:NeverUpdates", "--only", "td3.target", "--write-known", known)
-    assert 'preconditions = ["update raised RuntimeError"]' in known.read_text()
+def test_in_pytest_a_failure_has_the_name_of_its_rule_though_that_is_not_chosen():
+    def run(*only):
+        test = conformance_tests(DropsABulkRow, only=only, examples=2)
+        test(Check("DropsABulkRow", "buffer.sample-rows"))
+
+    run("buffer.sample-rows", "buffer.bulk")
+    with pytest.raises(pytest.fail.Exception, match=r"^fail: buffer\.bulk \(must\)"):
+        run("buffer.sample-rows")
+
+
+def test_a_failure_that_no_rule_has_as_its_own_is_called_a_precondition():
+    (defect,) = defects(settle([result("buffer.lossless", hidden="add raised")]))
+    rule = RULES["buffer.lossless"]
+    assert defect.title == "a precondition of buffer.lossless  one"
+    assert rule.requirement not in [*defect.in_full(rule, None), *defect.in_brief(rule)]
+
+
+def test_what_got_in_the_way_of_a_chosen_rule_is_pinned_under_its_own(check, tmp_path):
+    known, arguments = tmp_path / "known.toml", (f"{HERE}:NeverAdds", "--only", "buffer.flags")
+    check(*arguments, "--write-known", known)
+    assert 'rule = "buffer.fifo"' in known.read_text()
+    assert check(*arguments, "--known", known).code == 0
+
+
+def test_a_stored_pin_of_a_precondition_covers_the_failure_under_its_own_rule(check, tmp_path):
+    (known := tmp_path / "known.toml").write_text(
+        'format = 1\n[[known]]\nrule = "buffer.flags"\nreason = "why"\n'
+        'preconditions = ["add raised RuntimeError"]'
+    )
+    run = check(f"{HERE}:NeverAdds", "--only", "buffer.flags", "--known", known)
+    assert (run.code, run.result("buffer.fifo")["outcome"]) == (0, "known")
+
+
+def test_a_failure_that_no_rule_has_as_its_own_is_pinned_as_a_precondition():
+    text = pinned_text("", [], settle([result("a", hidden="add raised")]), "cpu", {"one": ["a"]})
+    assert 'preconditions = ["add raised"]' in text

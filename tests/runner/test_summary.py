@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from rlspec_properties.cli import main
-from rlspec_properties.core.results import Failure, Level, Result
+from rlspec_properties.core.results import HINT, Failure, Level, Result
 from rlspec_properties.runner import terminal
 from rlspec_properties.runner.defects import defects
 from rlspec_properties.runner.markdown import as_markdown
@@ -57,6 +57,14 @@ def test_many_defects_are_abridged_unless_all_is_asked_for(count, verbose, whole
     texts = [block.text for block in shown.blocks()]
     assert [("first()" in text, "third()" in text) for text in texts] == [(whole, True)] * count
     assert any("--verbose" in line.text for line in shown.lines()) != whole
+
+
+@pytest.mark.parametrize("level", Level)
+def test_an_abridged_defect_keeps_its_whole_hint(level):
+    hint = f"{HINT} lacks_obs_next = ('terminated', 'truncated', 'newest')"
+    failures = {rule: (Failure(rule, f"{STORY}\n{hint}"),) for rule in list(RULES)[:9]}
+    shown = summary([Result("a", rule, level, 9, failures=x) for rule, x in failures.items()])
+    assert [hint in block.text for block in shown.blocks()] == [True] * 9
 
 
 def test_in_markdown_the_text_of_a_user_stays_text():

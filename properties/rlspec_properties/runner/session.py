@@ -98,12 +98,7 @@ class Session:
         passes = set() if report.incomplete else set(self._passes)  # or that is why, and says so
         marked = (apply_known(result, self._known, report.settings.device) for result in settled)
         report.results = [hold_to(passes, result) for result in marked]
-        found = [*causes(settled, unchosen.values(), self._known, report.settings.device)]
-        report.results += found
-        report.planned += len(found) + len(self.further_checks())  # some are left if interrupted
-        settled += [
-            unchosen[Check(each.subject, each.rule)] for each in found
-        ]  # to be pinned whole
+        settled += self._add_causes(settled, unchosen)
         report.notices += [
             f"{r.rule} on {r.subject}: {r.notice}" for r in report.results if r.notice
         ]
@@ -119,6 +114,18 @@ class Session:
                 last.callback(files.write, options.json, files.REPORT, report.as_json())
             terminal.show(summary, passed=report.exit_code() == 0)
         return report.exit_code()
+
+    def _add_causes(
+        self, chosen: Sequence[Result], unchosen: Mapping[Check, Result]
+    ) -> list[Result]:
+        """Report the failures that got in the chosen rules' way. Return their whole results."""
+        report = self.report
+        found = [*causes(chosen, unchosen.values(), self._known, report.settings.device)]
+        subjects = [result.subject for result in chosen]
+        report.results = sorted([*report.results, *found], key=lambda x: subjects.index(x.subject))
+        interrupted = set(self.further_checks()).difference(self._checks)
+        report.planned += len(found) + len(interrupted)
+        return [unchosen[Check(result.subject, result.rule)] for result in found]
 
     def _write_known(self, path: Path, results: Sequence[Result]) -> None:
         from rlspec_properties.runner.pinning import pinned_text  # a plain run needs no tomlkit

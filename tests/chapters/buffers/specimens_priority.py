@@ -1,7 +1,9 @@
 import numpy as np
 
-from rlspec import Batch, PrioritizedReplayBuffer, ReplayBuffer
+from rlspec import Batch, PrioritizedReplayBuffer, ReplayBuffer, n_step_windows
+from rlspec_properties import PriorityAdapter, ReturnsAdapter, SliceAdapter
 from rlspec_properties.adapters.ref.buffers import Prioritized
+from tests.chapters.buffers.specimens_sequence import walk_back
 from tests.specimen import behind, breaks
 
 prioritized = behind(Prioritized, "buffer_class")
@@ -244,3 +246,127 @@ class GivesAViewOfItsWeights(Exposed):
 class DrawsFromTheGlobalGenerator(Exposed):
     def _draw(self, count, generator):
         return super()._draw(count, np.random)
+
+
+class InTurns:
+    """Wraps a buffer, and insists on one update after each draw, for the rows of that draw."""
+
+    def __init__(self, buffer, replacement, seed):
+        self.buffer, self.replacement, self.last = buffer, replacement, None
+        self.generator = np.random.default_rng(seed)
+
+    def require_no_update_due(self):
+        if self.last is not None:
+            raise RuntimeError("the last sample has not been updated")
+
+    def add(self, row):
+        self.require_no_update_due()
+        self.buffer.add(row)
+
+    def draw(self, count):
+        self.require_no_update_due()
+        if self.replacement:
+            self.last = self.buffer.sample_indices(count)
+        else:
+            masses = self.buffer.masses()
+            waits = self.generator.exponential(size=len(masses)) / masses
+            self.last = waits.argsort()[:count]
+        return self.last
+
+    def update(self, priorities):
+        if self.last is None or len(priorities) != len(self.last):
+            raise RuntimeError("an update is for the rows of the last sample")
+        self.buffer.update_weight(self.last, priorities)
+        self.last = None
+
+
+class UpdatesItsLastSample(PriorityAdapter):
+    """Sound."""
+
+    updates_last_sample = True
+    replacement = False
+    epsilon = 1e-8
+    buffer_class, turns_class = Exposed, InTurns
+
+    def __init__(self, spec):
+        self.spec = spec
+        self.buffer = self.buffer_class(spec.capacity, spec.alpha, spec.beta, spec.seed)
+        self.turns = self.turns_class(self.buffer, self.replacement, spec.seed)
+
+    def __len__(self):
+        return len(self.buffer)
+
+    def add(self, row):
+        self.turns.add(row)
+
+    def sample(self, count):
+        index = self.turns.draw(count)
+        return {**self.buffer[index], "index": index, "weight": self.buffer.get_weight(index)}
+
+    def update(self, index, priorities):
+        self.turns.update(priorities)
+
+
+class UpdatesItsLastSampleWithRepeats(UpdatesItsLastSample):
+    """Sound."""
+
+    replacement = True
+    buffer_class = PrioritizedReplayBuffer
+
+
+class UpdatesItsLastWindows(UpdatesItsLastSampleWithRepeats, ReturnsAdapter, SliceAdapter):
+    """Sound: its targets and slices are draws too."""
+
+    def targets(self, value, draws):
+        index = self.turns.draw(draws)
+        windows = n_step_windows(self.buffer, index, self.spec.gamma, self.spec.horizon)
+        bootstrap = value(self.buffer.get(windows.last, "obs_next"))
+        return self.buffer.get(index, "act"), windows.rew_sum + windows.discount * bootstrap
+
+    def slices(self, count):
+        slots = walk_back(self.buffer.prev, self.turns.draw(count), self.spec.window)
+        return {"act": self.buffer.get(slots, "act"), "mask": np.diff(slots, append=-1) != 0}
+
+
+@breaks("buffer.fifo", "declare it in the adapter: updates_last_sample = True")
+class UpdatesItsLastSampleUndeclared(UpdatesItsLastSample):
+    updates_last_sample = False
+
+
+@breaks("priority.weights", "the wrong weight")
+class UpdatesItsLastSampleInSlotOrder(UpdatesItsLastSample):
+    class turns_class(InTurns):
+        def update(self, priorities):
+            self.last = np.sort(self.last)
+            super().update(priorities)
+
+
+@breaks("priority.frequencies", "too often, or too seldom")
+class DrawsItsLastSampleWithoutAlpha(UpdatesItsLastSampleWithRepeats):
+    buffer_class = DrawsWithoutAlpha.buffer_class
+
+
+@breaks("priority.new-row", "after new rows came")
+class UpdatesItsLastSampleAndRanksNewRowsLow(UpdatesItsLastSample):
+    class buffer_class(Exposed):
+        def _write(self, columns, pairs, slots, written):
+            self._top_mass = 1.0
+            super()._write(columns, pairs, slots, written)
+
+
+@breaks("priority.repeated", "of which none fits")
+class AddsUpTheRepeatsOfItsLastSample(UpdatesItsLastSampleWithRepeats):
+    class turns_class(InTurns):
+        def update(self, priorities):
+            distinct = {
+                (slot, priority) for slot, priority in zip(self.last, priorities, strict=True)
+            }
+            sums = np.bincount(*zip(*distinct, strict=True))
+            super().update(sums[self.last])
+
+
+@breaks("priority.zero", "a finite weight above 0")
+@breaks("priority.odd-update", "with a priority of NaN")
+class TakesAnyPriorityForItsLastSample(UpdatesItsLastSample):
+    epsilon = 0
+    buffer_class = TakesAnyPriority.buffer_class

@@ -165,6 +165,19 @@ class StacksTheNextObservations(WalkedStacks):
         return self.buffer.get(slots, "obs_next")
 
 
+@breaks("sequence.padded-next-stack", "early in an episode, the wrong frames in obs_next")
+class WarnsOfItsPaddedNextStacks(StacksTheNextObservations):
+    warns_of_padding = True
+
+
+@breaks("sequence.next-stack", "within an episode, the wrong frames in obs_next")
+class WarnsOfPaddingAndRepeatsItsStack(WalkedStacks):
+    warns_of_padding = True
+
+    def next_frames(self, slots):
+        return self.frames(slots)
+
+
 @breaks("sequence.next-stack", "the wrong frames in obs_next")
 class TakesTheNextRowsStack(WalkedStacks):
     def next_frames(self, slots):

@@ -209,3 +209,24 @@ def test_wrong_data_gets_no_hint():
 )
 def test_a_class_with_tianshous_names_needs_no_adapter(name, rule):
     assert check(f"rlspec:{name}", rule, examples=4).outcome == "pass"
+
+
+class KeepsTheCallersRows(ListBuffer):
+    def add(self, row):
+        self.rows = [*self.rows, row][-self.size :]
+
+
+def test_a_failure_names_the_declaration_that_would_withdraw_its_rule():
+    class Keeps(Sound):
+        library = KeepsTheCallersRows
+
+    result = check(Keeps, "buffer.input-isolated", examples=4)
+    assert result.message.endswith("declare it in the adapter: by_reference = ('add',)")
+
+
+def test_an_odd_row_comes_after_the_fewest_rows():
+    class Rounds(Sound):
+        def add(self, row):
+            super().add({**row, "rew": np.float64(row["rew"]).round()})
+
+    assert "input: capacity 2; add 1 row; add a row" in check(Rounds, "buffer.lossless").message

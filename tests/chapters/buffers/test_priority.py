@@ -3,7 +3,7 @@ import pytest
 from rlspec_properties.adapters.ref.buffers import Prioritized
 from rlspec_properties.runner import checks, targets
 from tests.chapters.buffers import specimens_priority as specimens
-from tests.specimen import RULES, check, not_passing
+from tests.specimen import RULES, check, not_passing, results
 
 
 def test_every_buffer_rule_binds_a_prioritised_subject():
@@ -49,3 +49,28 @@ def test_a_sample_without_weights_is_the_fault_of_the_adapter():
     result = check(Unweighted, "priority.weights", examples=2)
     assert result.outcome == "error"
     assert "sample must return weight as an array" in result.message
+
+
+@pytest.mark.parametrize("name", ["UpdatesItsLastSample", "UpdatesItsLastSampleWithRepeats"])
+def test_a_buffer_that_updates_its_last_sample_is_judged_and_not_accused(name):
+    adapter = getattr(specimens, name)
+    rules = "priority.", "buffer.fifo", "buffer.sample-isolated", "buffer.seeded"
+    found = results(adapter, *rules, examples=4)
+    not_passed = {
+        rule: result.outcome for rule, result in found.items() if result.outcome != "pass"
+    }
+    lacking = ["priority.absolute", "priority.reset"]
+    # With replacement, no sample shows a row whose priority is tiny, so it cannot be updated.
+    lacking.append("priority.drift" if adapter.replacement else "priority.repeated")
+    assert not_passed == dict.fromkeys(lacking, "unsupported")
+
+
+def test_targets_and_slices_get_their_update_too():
+    rules = "returns.n-step", "returns.frequencies", "sequence.frequencies", "priority.new-row"
+    found = results(specimens.UpdatesItsLastWindows, *rules, examples=4)
+    assert [result.outcome for result in found.values()] == ["pass"] * len(rules)
+
+
+def test_no_index_is_repeated_to_a_buffer_that_draws_without_replacement():
+    adapter = specimens.declaring(replacement=False)(specimens.AddsUpARepeatedIndex)
+    assert check(adapter, "priority.repeated").outcome == "unsupported"

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from rlspec_properties import SavingAdapter
+from rlspec_properties import SavingAdapter, strategies
 from rlspec_properties.adapters.ref import Buffer
 from rlspec_properties.adapters.ref.buffers import Prioritized, Rainbow
 from rlspec_properties.chapters.buffers.protocol import WritingAdapter
@@ -115,3 +115,20 @@ def test_an_error_of_the_adapter_in_saving_is_not_the_librarys():
 def test_a_slip_in_the_adapter_is_refused(bases, members, says):
     with pytest.raises(CannotStart, match=says):
         targets.load(type("Slip", bases, members))
+
+
+def test_a_load_into_a_used_buffer_fails_on_the_smallest_input():
+    result = check(specimens.KeepsItsOwnLargestPriority, "saved.replaces", examples=2)
+    assert result.message.startswith(
+        "input: capacity 2; add 2 rows; save and load; add 1 row (by save, into a buffer that has "
+        "had: add 1 row; give all rows, in turn, the priorities 20)"
+    )
+
+
+def test_a_stored_script_with_a_fixed_checkpoint_still_shows_its_failure():
+    stored = (
+        "Checkpoint(history=History(capacity=4, steps=(Add(count=2), Save(), Add(count=2))), "
+        "way='save', used=2, fixed=True)"
+    )
+    case = eval(stored, vars(strategies))
+    assert check(specimens.KeepsItsOwnLargestPriority, "saved.replaces", case).outcome == "fail"

@@ -24,6 +24,7 @@ def test_the_rules_of_a_plain_buffer_bind_stacks_that_are_read_as_one():
     [
         ("RepeatsTheNewestFrame", "sequence.stack"),
         ("StacksTheNextObservations", "sequence.next-stack"),
+        ("WarnsOfItsPaddedNextStacks", "sequence.padded-next-stack"),
         ("SlicesAcrossATimeLimit", "sequence.slice"),
         ("StopsAtTheSeam", "sequence.mask"),
         ("FavoursShortEpisodes", "sequence.frequencies"),

@@ -73,6 +73,7 @@ def _bulk_failure(subject: BufferDriver, history: History) -> Violation | None:
         with suppress(AdapterError), after(f"these writes, which break buffer.bulk ({history})"):
             expect_like_single_adds(subject, replace(history, steps=writes))
     except Violation as failure:
+        failure.others = []  # one kind is enough, and `buffer.bulk` need not meet all of them
         return failure
     except Unsupported as reason:
         if isinstance(reason, Hidden) and reason.violation.kind == RACE:
