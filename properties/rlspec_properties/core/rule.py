@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union, get_args, get_origin
 
@@ -27,16 +27,18 @@ class Inputs(Generic[C_co]):
     """A fixed sweep of corners that chance must not be trusted to reach, and then random cases.
 
     A rule whose cases are slow takes only a `share` of the number of examples. Cases that
-    provoke a race are not `repeatable`.
+    provoke a race are not `repeatable`. Where each try is `costly`, shrinking is spent on the
+    rule's own failures, and not on those of its preconditions, which other rules show.
     """
 
     strategy: SearchStrategy[C_co] | None = None
     sweep: Sequence[C_co] = ()
     share: float = 1.0
     repeatable: bool = True
+    costly: bool = False
 
     def and_also(self: Inputs[C], cases: Sequence[C]) -> Inputs[C]:
-        return Inputs(self.strategy, [*self.sweep, *cases], self.share, self.repeatable)
+        return replace(self, sweep=[*self.sweep, *cases])
 
 
 @dataclass(frozen=True)

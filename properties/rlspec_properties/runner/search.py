@@ -70,11 +70,12 @@ class Search:
             except NotOffered as reason:
                 self.reason = reason
         polished: set[Sign] = set()
+        to_shrink = ("failures",) if self.inputs.costly else ("failures", "hidden")
         while self.settings.shrink and (
             waiting := [s for s in self.sightings if s not in polished]
         ):
             sign = waiting[0]
-            if only is None and self.inputs.repeatable and sign.sort in ("failures", "hidden"):
+            if only is None and self.inputs.repeatable and sign.sort in to_shrink:
                 self._shrink(sign, generous=not polished and sign.sort == "failures")
             if sign.sort != "variants":
                 self._narrate(sign)

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from hypothesis.strategies import SearchStrategy
+
 from rlspec_properties.chapters.buffers import corners
 from rlspec_properties.chapters.buffers.behaviour import draws as next_draws
 from rlspec_properties.chapters.buffers.cases import Checkpoint, History
@@ -41,6 +43,15 @@ PIXELS = replace(WRAPPED, schema=Schema("uint8", (3, 4, 4), 2, wide=True, extra=
 
 def each_way(*stories: History, **fields: Any) -> list[Checkpoint]:
     return [Checkpoint(each, way, **fields) for each in stories for way in range(MOST_WAYS)]
+
+
+def beyond_the_twin(
+    sweep: Sequence[Checkpoint],
+    strategy: SearchStrategy[Checkpoint] = CHECKPOINTS,
+    share: float = 0,
+) -> Inputs[Checkpoint]:
+    """The inputs of a rule that builds on `saved.twin` and `saved.resume`. Each try saves often."""
+    return Inputs(strategy, sweep, share, costly=True)
 
 
 @rule(
@@ -93,10 +104,10 @@ def resume(subject: BufferDriver, case: Checkpoint) -> None:
 @rule(
     "saved.replaces",
     Level.MUST,
-    Inputs(
-        checkpoints(used=(2, 3, 5, 14)),
+    beyond_the_twin(
         [*each_way(AT_REST, corners.WRAPPED_AT_REST, used=11), *each_way(UNDER_WAY, used=2)],
-        0.08,
+        checkpoints(used=(2, 3, 5, 14)),
+        share=0.08,
     ),
     SavingAdapter,
 )
@@ -114,9 +125,7 @@ def replaces(subject: BufferDriver, case: Checkpoint) -> None:
             _expect_alike_throughout(trial, loaded, "a used buffer differs when loaded")
 
 
-@rule(
-    "saved.original", Level.MUST, Inputs(CHECKPOINTS, each_way(UNDER_WAY), share=0), SavingAdapter
-)
+@rule("saved.original", Level.MUST, beyond_the_twin(each_way(UNDER_WAY)), SavingAdapter)
 def original(subject: BufferDriver, case: Checkpoint) -> None:
     """Saving leaves the original as it was, and so does all that is done to a twin. The original
     goes on as a buffer that was never saved.
@@ -133,7 +142,7 @@ def original(subject: BufferDriver, case: Checkpoint) -> None:
         trial.expect_alike(trial.original, topic, control, later=True)
 
 
-@rule("saved.again", Level.MUST, Inputs(CHECKPOINTS, each_way(AT_REST), share=0), SavingAdapter)
+@rule("saved.again", Level.MUST, beyond_the_twin(each_way(AT_REST)), SavingAdapter)
 def again(subject: BufferDriver, case: Checkpoint) -> None:
     """A twin that has gone on can be saved in its turn, over the earlier save. What is loaded from
     that is the twin as it was then.
@@ -157,12 +166,7 @@ def again(subject: BufferDriver, case: Checkpoint) -> None:
         trial.expect_alike(second, "a later save differs when loaded", loaded)
 
 
-@rule(
-    "saved.whole",
-    Level.SHOULD,
-    Inputs(CHECKPOINTS, each_way(AT_REST, UNDER_WAY), share=0),
-    SavingAdapter,
-)
+@rule("saved.whole", Level.SHOULD, beyond_the_twin(each_way(AT_REST, UNDER_WAY)), SavingAdapter)
 def whole(subject: BufferDriver, case: Checkpoint) -> None:
     """A way of saving that promises the rows alone also keeps the write head, the priorities and
     the episode under way, so that a resumed run is the run that was stopped. Any way keeps the rows
@@ -185,7 +189,7 @@ def whole(subject: BufferDriver, case: Checkpoint) -> None:
 @rule(
     "saved.empty",
     Level.SHOULD,
-    Inputs(checkpoints(empty=True), each_way(EMPTY), share=0),
+    beyond_the_twin(each_way(EMPTY), checkpoints(empty=True)),
     SavingAdapter,
 )
 def empty(subject: BufferDriver, case: Checkpoint) -> None:
@@ -199,9 +203,7 @@ def empty(subject: BufferDriver, case: Checkpoint) -> None:
             _expect_alike_throughout(trial, trial.twin(), "an empty buffer differs when loaded")
 
 
-@rule(
-    "saved.generator", Level.SHOULD, Inputs(CHECKPOINTS, each_way(AT_REST), share=0), SavingAdapter
-)
+@rule("saved.generator", Level.SHOULD, beyond_the_twin(each_way(AT_REST)), SavingAdapter)
 def generator(subject: BufferDriver, case: Checkpoint) -> None:
     """A buffer with a generator of its own resumes it. The twin makes the draws that the original
     makes next, whatever seed it was built with.
@@ -223,7 +225,7 @@ def generator(subject: BufferDriver, case: Checkpoint) -> None:
             expect("the twin draws other rows", wanted, next_draws(loaded), "draws")
 
 
-@rule("saved.twice", Level.SHOULD, Inputs(CHECKPOINTS, each_way(UNDER_WAY), share=0), SavingAdapter)
+@rule("saved.twice", Level.SHOULD, beyond_the_twin(each_way(UNDER_WAY)), SavingAdapter)
 def twice(subject: BufferDriver, case: Checkpoint) -> None:
     """What was saved stays as it was. It loads a second time, after the original and the first
     twin have both gone on.
@@ -246,10 +248,10 @@ def twice(subject: BufferDriver, case: Checkpoint) -> None:
 @rule(
     "saved.settings",
     Level.SHOULD,
-    Inputs(
-        checkpoints(unlike=UNLIKE),
+    beyond_the_twin(
         [case for unlike in UNLIKE for case in each_way(UNDER_WAY, unlike=unlike)],
-        0.08,
+        checkpoints(unlike=UNLIKE),
+        share=0.08,
     ),
     SavingAdapter,
 )
@@ -279,7 +281,7 @@ def settings(subject: BufferDriver, case: Checkpoint) -> None:
             _expect_alike_throughout(trial, loaded, "")
 
 
-@rule("saved.device", Level.MUST, Inputs(CHECKPOINTS, each_way(AT_REST), share=0), SavingAdapter)
+@rule("saved.device", Level.MUST, beyond_the_twin(each_way(AT_REST)), SavingAdapter)
 def device(subject: BufferDriver, case: Checkpoint) -> None:
     """A buffer that gives tensors on its own device still does so after it has loaded what was
     saved on another, or else it refuses the load.
