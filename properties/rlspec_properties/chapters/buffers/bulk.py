@@ -92,18 +92,21 @@ def _unless_writes_race(subject: BufferDriver, history: History) -> Iterator[Non
         in_portions = with_operations(history, subject.offers, refused=("overfull",))
         if subject.device == "cpu" or in_portions == history or isinstance(failure, Raised):
             raise
-        if _passes(subject, in_portions) and _passes(subject.on_cpu(), history):
-            with precondition(), after("a write past the capacity, on the device", RACE):
-                raise
-        raise
+        without_race = _kinds_in(subject, in_portions) | _kinds_in(subject.on_cpu(), history)
+        if failure.kinds() & without_race:
+            raise
+        with precondition(), after("a write past the capacity, on the device", RACE):
+            raise
 
 
-def _passes(subject: BufferDriver, history: History) -> bool:
+def _kinds_in(subject: BufferDriver, history: History) -> set[str]:
+    """The kinds of failure that this history shows."""
     try:
-        _expect_everything(subject, history)
-    except Violation:
-        return False
-    return True
+        with suppress(Unsupported):
+            _expect_everything(subject, history)
+    except Violation as failure:
+        return failure.kinds()
+    return set()
 
 
 def _expect_everything(subject: BufferDriver, history: History) -> None:
