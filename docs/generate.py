@@ -90,7 +90,8 @@ def judged(report: Report) -> list[dict[str, Any]]:
 def known(target: str, report: Report) -> list[Known]:
     """The run was held to this list. Unlike the run, it does not depend on how a race went."""
     path, subjects = ROOT / f"tests/known/{target}.toml", {r["subject"] for r in report["results"]}
-    return read_known(path, RULES, subjects) if path.exists() else []
+    entries = read_known(path, RULES, subjects) if path.exists() else []
+    return [entry for entry in entries if entry.device in (None, report["device"])]
 
 
 def release(target: str, report: Report) -> str:

@@ -7,7 +7,7 @@ any `backward()`. All of rlspec's use of experimental torch API is here.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 from weakref import WeakValueDictionary
 
 import torch
@@ -124,11 +124,11 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):
 
     def __new__(cls, device: Any = CPU) -> Self:
         on_sim = torch.device(device).type == "sim"
-        generator: Self = super().__new__(cls, CPU if on_sim else device)  # type: ignore[call-arg]
+        generator: Any = super().__new__(cls, CPU if on_sim else device)  # type: ignore[call-arg]
         generator.on_sim = on_sim
         if on_sim:
             _sim_generators[generator._cdata] = generator
-        return generator
+        return cast(Self, generator)
 
     def __init__(self, device: Any = CPU) -> None:
         pass
@@ -152,7 +152,8 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):
     def __reduce__(self) -> Any:
         return Generator, (self.device,), self.get_state()
 
-    __setstate__ = set_state
+    def __setstate__(self, state: Any) -> None:
+        self.set_state(state)
 
 
 # An operator gets a generator in a new Python object, so they are told apart by their addresses.
@@ -245,7 +246,7 @@ def _let_first_write_win(
     given = [index for index in indices if index is not None]
     if accumulate or any(index.dtype in (torch.bool, torch.uint8) for index in given):
         return
-    coordinates = torch.stack([index.flatten() for index in torch.broadcast_tensors(*given)], 1)
+    coordinates = torch.stack([index.flatten() for index in aten.broadcast_tensors(given)], 1)
     if len(set(map(tuple, coordinates.tolist()))) == len(coordinates):
         return
     positions = aten.index(torch.arange(written.numel()).view(written.shape), indices)

@@ -194,7 +194,7 @@ def _repeat_in_a_sample(run: Run) -> int:
     """Give the row that a sample has most often the priorities of `REPEATED`, and return it."""
     with precondition():
         sample = run.sample_for_update(3 * len(run.model.live()))
-        rows = run.ids("sample", sample).tolist()
+        rows: list[int] = run.ids("sample", sample).tolist()
     row = max(rows, key=rows.count)
     if rows.count(row) < len(REPEATED):
         raise Unsupported("no sample repeats a row often enough")

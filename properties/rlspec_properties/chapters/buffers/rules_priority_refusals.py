@@ -131,7 +131,7 @@ def _update_last_sample(run: Run, flaw: str) -> list[int]:
         raise Unsupported("takes no index from an earlier sample")
     with precondition():
         sample = run.sample_for_update(3)
-        rows = run.ids("sample", sample).tolist()
+        rows: list[int] = run.ids("sample", sample).tolist()
     values = ODD_PRIORITIES[flaw]
     try:
         run.driver.call(run.buffer.update, sample["index"].copy(), np.array(values))
