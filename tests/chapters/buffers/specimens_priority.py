@@ -347,7 +347,7 @@ class DrawsItsLastSampleWithoutAlpha(UpdatesItsLastSampleWithRepeats):
 
 
 @breaks("priority.new-row", "after new rows came")
-class UpdatesItsLastSampleAndRanksNewRowsLow(UpdatesItsLastSample):
+class UpdatesItsLastSampleAndRanksNewRowsLow(UpdatesItsLastSampleWithRepeats):
     class buffer_class(Exposed):
         def _write(self, columns, pairs, slots, written):
             self._top_mass = 1.0
@@ -367,6 +367,6 @@ class AddsUpTheRepeatsOfItsLastSample(UpdatesItsLastSampleWithRepeats):
 
 @breaks("priority.zero", "a finite weight above 0")
 @breaks("priority.odd-update", "with a priority of NaN")
-class TakesAnyPriorityForItsLastSample(UpdatesItsLastSample):
+class TakesAnyPriorityForItsLastSample(UpdatesItsLastSampleWithRepeats):
     epsilon = 0
     buffer_class = TakesAnyPriority.buffer_class

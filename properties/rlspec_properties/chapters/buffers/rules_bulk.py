@@ -14,9 +14,7 @@ from rlspec_properties.chapters.buffers.cases import History
 from rlspec_properties.chapters.buffers.corners import episodes, story, summed
 from rlspec_properties.chapters.buffers.driver import BufferDriver
 from rlspec_properties.chapters.buffers.protocol import BufferAdapter
-from rlspec_properties.chapters.buffers.rows import (
-    expect_holds,
-)
+from rlspec_properties.chapters.buffers.rows import expect_holds
 from rlspec_properties.chapters.buffers.schema import Schema
 from rlspec_properties.chapters.buffers.steps import Add, Extend, Load
 from rlspec_properties.chapters.buffers.strategies import WINDOWS, ordinary
