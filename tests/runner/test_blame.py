@@ -14,18 +14,18 @@ from tests import adapters, specimen
 
 
 @pytest.mark.parametrize(
-    ("target", "outcome", "message"),
+    ("target", "rule", "outcome", "message"),
     [
-        ("LibraryCrashes", "fail", "OverflowError"),
-        ("Misspelt", "error", "AttributeError"),
-        ("Exits", "error", "SystemExit"),
-        ("WrongShape", "error", "rew with shape"),
-        ("WrongType", "error", "must return a mapping"),
+        ("LibraryCrashes", "buffer.fifo", "fail", "OverflowError"),
+        ("Misspelt", "buffer.ordered", "error", "AttributeError"),
+        ("Exits", "buffer.ordered", "error", "SystemExit"),
+        ("WrongShape", "buffer.ordered", "error", "rew with shape"),
+        ("WrongType", "buffer.ordered", "error", "must return a mapping"),
     ],
 )
-def test_blame_falls_on_the_right_side(check, target, outcome, message):
+def test_blame_falls_on_the_right_side(check, target, rule, outcome, message):
     run = check(target, "--only", "buffer.ordered", "--only", "buffer.seeded")
-    assert (run.code, run.outcomes()[target, "buffer.ordered"]) == (1, outcome)
+    assert (run.code, run.outcomes()[target, rule]) == (1, outcome)
     assert message in run.out
 
 

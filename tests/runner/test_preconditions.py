@@ -6,7 +6,6 @@ import pytest
 
 from rlspec_properties.adapters import ref
 from rlspec_properties.core.results import Failure, Level, Origin, Result
-from rlspec_properties.core.rows import select
 from rlspec_properties.runner.defects import defects
 from rlspec_properties.runner.known import Known, apply_known
 from rlspec_properties.runner.pinning import pinned_text
@@ -40,9 +39,9 @@ class RaisesWhenLarge(ListBuffer):
         return super().sample(count)
 
 
-class DropsABulkRow(ref.Buffer):
+class MisalignsInBulk(ref.Buffer):
     def extend(self, rows):
-        super().extend(select(rows, slice(-1)))
+        super().extend({**rows, "act": rows["act"][::-1]})
 
 
 def result(rule, level=Level.MUST, failure=None, hidden=None, subject="one"):
@@ -101,7 +100,7 @@ def test_a_sampler_that_raises_once_it_is_large_fails(check):
 
 
 def test_a_rule_has_one_verdict_whichever_rules_are_chosen(check):
-    target, chosen = f"{HERE}:DropsABulkRow", ("--only", "buffer.sample-rows")
+    target, chosen = f"{HERE}:MisalignsInBulk", ("--only", "buffer.sample-rows")
     for run in (check(target, *chosen), check(target, *chosen, "--only", "buffer.bulk")):
         assert (run.code, run.result("buffer.sample-rows")["outcome"]) == (1, "pass")
         assert re.findall(r"^FAIL \(must\) (\S+)", run.out, re.MULTILINE) == ["buffer.bulk"]
@@ -109,8 +108,8 @@ def test_a_rule_has_one_verdict_whichever_rules_are_chosen(check):
 
 def test_in_pytest_a_failure_has_the_name_of_its_rule_though_that_is_not_chosen():
     def run(*only):
-        test = conformance_tests(DropsABulkRow, only=only, examples=2)
-        test(Check("DropsABulkRow", "buffer.sample-rows"))
+        test = conformance_tests(MisalignsInBulk, only=only, examples=2)
+        test(Check("MisalignsInBulk", "buffer.sample-rows"))
 
     run("buffer.sample-rows", "buffer.bulk")
     with pytest.raises(pytest.fail.Exception, match=r"^fail: buffer\.bulk \(must\)"):

@@ -68,8 +68,10 @@ class Suite:
         settled = settle_all(done, self._bindings)
         own = settled[check]
         chosen = [settled.pop(each) for each in self.checks if each in settled]
-        # The failures that the other chosen rules left to others are for their own tests.
-        chosen = [each if each is own else replace(each, hidden=()) for each in chosen]
+        # A failure that got in the way of several chosen rules fails the test of the first alone.
+        told = {failure.kind for each in chosen[: chosen.index(own)] for failure in each.hidden}
+        untold = replace(own, hidden=tuple(each for each in own.hidden if each.kind not in told))
+        chosen = [untold if each is own else replace(each, hidden=()) for each in chosen]
         return [
             *causes(chosen, settled.values(), self._known, device),
             hold_to(self._passes, apply_known(own, self._known, device)),

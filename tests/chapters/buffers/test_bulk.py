@@ -29,4 +29,4 @@ def test_a_broken_bulk_write_fails_one_rule(adapter):
     found = results(adapter, "buffer.bulk", *USERS, shrink=False)
     assert [rule for rule, result in found.items() if result.failures] == ["buffer.bulk"]
     assert {found[rule].outcome for rule in USERS} == {"pass"}
-    assert found["buffer.sample-rows"].hidden
+    assert found["buffer.lossless"].hidden
