@@ -155,13 +155,13 @@ class Run:
         is_for_all = len(waiting) == len(self.model.drawable())
         count = self._count_to_show_all() if is_for_all else len(waiting)
         while waiting:
-            rows, index = self.draw_for_update(count, waiting)
+            rows, index = self._draw_for_update(count, waiting)
             current = self.model.ranked().of
             self.update(rows, index, [priorities.get(row, current[row]) for row in rows])
             for row in rows:
                 waiting.pop(row, None)
 
-    def draw_for_update(self, count: int, among: Collection[int]) -> tuple[list[int], Array]:
+    def _draw_for_update(self, count: int, among: Collection[int]) -> tuple[list[int], Array]:
         """The rows and index of the first sample that has one of these rows.
 
         It is for a buffer that `updates_last_sample`, and the caller must make that update.
