@@ -15,6 +15,8 @@ FORMAT = 1
 TABLES = ("known", "passed")
 TEXTS = ("rule", "subject", "device", "reason")
 PINS = ("kinds", "variants", "preconditions")
+# Files that were written on `sim` may pin these errors by the names of classes that it once had.
+SIM_ERRORS = {"MixedDevices": "RuntimeError", "NotOnHost": "TypeError"}
 
 
 class Draws(NamedTuple):
@@ -162,6 +164,12 @@ def _notice(result: Result, entries: Sequence[Known]) -> str:
     return f"listed as known, but not seen: {'; '.join(idle)}" if idle else ""
 
 
+def _current_kind(kind: str) -> str:
+    for stored, current in SIM_ERRORS.items():
+        kind = kind.replace(f"raised {stored}", f"raised {current}")
+    return kind
+
+
 def _entry(
     entry: dict[str, object], place: str, rules: Collection[str], subjects: Collection[str]
 ) -> Known:
@@ -170,7 +178,7 @@ def _entry(
         if key in PINS:
             if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
                 raise CannotStart(f'{place}: {key} must be a list such as ["..."], not {value!r}')
-            fields[key] = tuple(each.strip() for each in value)
+            fields[key] = tuple(_current_kind(each.strip()) for each in value)
         elif key == "found_with":
             fields[key] = _draws(value, place)
         elif key not in TEXTS:

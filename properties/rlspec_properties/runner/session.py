@@ -13,7 +13,7 @@ from rlspec_properties.runner.known import Known, Reach, apply_known, read_known
 from rlspec_properties.runner.markdown import as_markdown
 from rlspec_properties.runner.passes import hold_to, read_passes, vanished
 from rlspec_properties.runner.planning import Check, plan, select_rules
-from rlspec_properties.runner.preconditions import settle
+from rlspec_properties.runner.preconditions import causes, further_checks, settle_all
 from rlspec_properties.runner.report import Report
 from rlspec_properties.runner.summary import Summary
 
@@ -80,13 +80,20 @@ class Session:
     def add(self, result: Result) -> None:
         self._results[Check(result.subject, result.rule)] = result
 
+    def further_checks(self) -> list[Check]:
+        """After the planned checks, run and `add` these, and ask again until there are none."""
+        chosen = [self._results[check] for check in self._checks if check in self._results]
+        return further_checks(chosen, self._results, self._bindings)
+
     def finish(self, reach: Reach | None = None) -> int:
         """Show the report and write the files. With results missing, the run was interrupted."""
         report, options, reach = self.report, self._options, reach or Reach()
-        settled = settle([self._results[check] for check in self._checks if check in self._results])
+        unchosen = settle_all(self._results, self._bindings)
+        settled = [unchosen.pop(check) for check in self._checks if check in unchosen]
         passes = set() if report.incomplete else set(self._passes)  # or that is why, and says so
         marked = (apply_known(x, self._known, report.settings.device, reach) for x in settled)
         report.results = [hold_to(passes, result) for result in marked]
+        settled += self._add_causes(settled, unchosen)
         report.notices += [
             f"{r.rule} on {r.subject}: {r.notice}" for r in report.results if r.notice
         ]
@@ -103,6 +110,18 @@ class Session:
                 last.callback(files.write, options.json, files.REPORT, report.as_json())
             terminal.show(summary, passed=report.exit_code() == 0)
         return report.exit_code()
+
+    def _add_causes(
+        self, chosen: Sequence[Result], unchosen: Mapping[Check, Result]
+    ) -> list[Result]:
+        """Report the failures that got in the chosen rules' way. Return their whole results."""
+        report = self.report
+        found = [*causes(chosen, unchosen.values(), self._known, report.settings.device)]
+        subjects = [result.subject for result in chosen]
+        report.results = sorted([*report.results, *found], key=lambda x: subjects.index(x.subject))
+        interrupted = set(self.further_checks()).difference(self._checks)
+        report.planned += len(found) + len(interrupted)
+        return [unchosen[Check(result.subject, result.rule)] for result in found]
 
     def _write_known(self, path: Path, results: Sequence[Result], reach: Reach) -> None:
         from rlspec_properties.runner.pinning import pinned_text  # a plain run needs no tomlkit
