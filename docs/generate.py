@@ -14,7 +14,7 @@ from typing import Any
 
 from rlspec_properties.adapters import LIBRARIES
 from rlspec_properties.chapters import catalogue
-from rlspec_properties.runner.known import Known, read_known
+from rlspec_properties.runner.known.entries import Known, read_known
 from rlspec_properties.watch.rules import script_rules
 
 ROOT = Path(__file__).parents[1]

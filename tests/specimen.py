@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from rlspec_properties.chapters import catalogue
-from rlspec_properties.runner import checks, targets
+from rlspec_properties.runner.checking import checks, targets
 from rlspec_properties.runner.preconditions import settle
 from rlspec_properties.runner.settings import Settings
 

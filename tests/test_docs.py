@@ -13,8 +13,8 @@ import pytest
 
 from rlspec_properties.adapters import LIBRARIES
 from rlspec_properties.cli import main
-from rlspec_properties.runner.known import read_known
-from rlspec_properties.runner.passes import read_passes
+from rlspec_properties.runner.known.entries import read_known
+from rlspec_properties.runner.known.passes import read_passes
 from tests import specimen
 
 ROOT = Path(__file__).parents[1]

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from rlspec import Batch, ReplayBuffer
 from rlspec_properties import strategies
 from rlspec_properties.core.rows import flatten
-from rlspec_properties.runner.drawing import draw
+from rlspec_properties.runner.checking.drawing import draw
 from tests.specimen import RULES
 
 

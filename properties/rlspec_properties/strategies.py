@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rlspec_properties.chapters.batch.cases import Conversion, Foreign, LeafRecipe
 from rlspec_properties.chapters.batch.strategies import conversions, leaves
-from rlspec_properties.chapters.buffers.cases import (
+from rlspec_properties.chapters.buffers.inputs.cases import (
     Checkpoint,
     Draws,
     History,
@@ -15,9 +15,9 @@ from rlspec_properties.chapters.buffers.cases import (
     OddRow,
     OddUpdate,
 )
-from rlspec_properties.chapters.buffers.for_users import operations, transitions
-from rlspec_properties.chapters.buffers.schema import Schema
-from rlspec_properties.chapters.buffers.steps import (
+from rlspec_properties.chapters.buffers.inputs.for_users import operations, transitions
+from rlspec_properties.chapters.buffers.inputs.schema import Schema
+from rlspec_properties.chapters.buffers.inputs.steps import (
     Add,
     Advance,
     Churn,
@@ -28,7 +28,7 @@ from rlspec_properties.chapters.buffers.steps import (
     Reset,
     Save,
 )
-from rlspec_properties.chapters.buffers.strategies import histories
+from rlspec_properties.chapters.buffers.inputs.strategies import histories
 from rlspec_properties.chapters.dataset.cases import DatasetFile
 from rlspec_properties.chapters.td3.cases import Probe, Problem, SelfLoop
 from rlspec_properties.chapters.td3.strategies import problems

@@ -7,11 +7,11 @@ import pytest
 
 from rlspec_properties.core import devices
 from rlspec_properties.core.verdicts import CannotStart
-from rlspec_properties.runner import processes
-from rlspec_properties.runner.conclusions import conclude
 from rlspec_properties.runner.on_demand import Suite
 from rlspec_properties.runner.planning import Check
+from rlspec_properties.runner.reporting.conclusions import conclude
 from rlspec_properties.runner.settings import Settings
+from rlspec_properties.runner.workers import processes
 from rlspec_properties.watch.testing import watch_tests
 
 __all__ = ["conformance_tests", "watch_tests"]

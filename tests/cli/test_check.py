@@ -10,7 +10,7 @@ import torch
 
 from rlspec_properties.cli import main
 from rlspec_properties.core.verdicts import CannotStart
-from rlspec_properties.runner import targets
+from rlspec_properties.runner.checking import targets
 from tests.specimen import ROOT, RULES
 
 ORDERED = ("--only", "buffer.ordered")

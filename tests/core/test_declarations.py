@@ -4,7 +4,7 @@ import pytest
 
 from rlspec_properties.adapters import ref
 from rlspec_properties.core.verdicts import CannotStart
-from rlspec_properties.runner import targets
+from rlspec_properties.runner.checking import targets
 from tests.adapters import Sound
 
 

@@ -19,8 +19,8 @@ import hypothesis
 import pytest
 
 from rlspec_properties.runner.planning import Check
-from rlspec_properties.runner.processes import FORKS, start_server
 from rlspec_properties.runner.settings import Settings, jobs_for
+from rlspec_properties.runner.workers.processes import FORKS, start_server
 from tests.power import reach
 from tests.power.mutants import Mutant, mutants
 from tests.power.trial import Trial, changed_copy, installed, run

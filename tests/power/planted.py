@@ -10,8 +10,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rlspec_properties.runner.processes import start_server
 from rlspec_properties.runner.settings import Settings, jobs_for
+from rlspec_properties.runner.workers.processes import start_server
 from tests.power import records
 from tests.power.trial import Trial, installed, run
 

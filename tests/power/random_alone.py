@@ -7,9 +7,9 @@ import sys
 from collections import Counter
 from dataclasses import replace
 
-from rlspec_properties.runner.harness import Harness
 from rlspec_properties.runner.planning import Check
 from rlspec_properties.runner.settings import Settings, jobs_for
+from rlspec_properties.runner.workers.harness import Harness
 from tests.specimen import specimens
 
 SPECIMENS = {str(specimen): specimen.adapter for specimen in specimens()}

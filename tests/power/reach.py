@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from coverage import Coverage, CoverageData
 
-from rlspec_properties.runner import checks, targets
+from rlspec_properties.runner.checking import checks, targets
 from tests.power.trial import installed
 from tests.specimen import RULES
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from rlspec_properties.adapters import LIBRARIES
-from rlspec_properties.runner.harness import Harness
 from rlspec_properties.runner.planning import Check, plan
 from rlspec_properties.runner.preconditions import settle
 from rlspec_properties.runner.settings import Settings, jobs_for
+from rlspec_properties.runner.workers.harness import Harness
 from tests.chapters.buffers.specimens_buffer import sampler
 from tests.power import records
 from tests.power.random_alone import missed

@@ -8,10 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rlspec_properties.core.verdicts import CannotStart
-from rlspec_properties.runner.harness import Harness
-from rlspec_properties.runner.known import apply_known, read_known
+from rlspec_properties.runner.known.entries import apply_known, read_known
 from rlspec_properties.runner.planning import Check
 from rlspec_properties.runner.preconditions import settle
+from rlspec_properties.runner.workers.harness import Harness
 from tests.specimen import RULES
 
 KNOWN = Path(__file__).parents[1] / "known"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlspec_properties.runner.isolation import isolated
+from rlspec_properties.runner.checking.isolation import isolated
 from tests import adapters, specimen
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from rlspec_properties.cli import main
 from rlspec_properties.core.verdicts import CannotStart
-from rlspec_properties.runner import files
-from rlspec_properties.runner.markdown import MARK
+from rlspec_properties.runner.reporting import files
+from rlspec_properties.runner.reporting.markdown import MARK
 from tests.specimen import ROOT
 
 ORDERED = ("--only", "buffer.ordered")

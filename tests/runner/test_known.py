@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rlspec_properties.runner.known import read_known
+from rlspec_properties.runner.known.entries import read_known
 
 STORED = (Path(__file__).parents[1] / "data/known-format-1.toml").read_text()
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from rlspec_properties.core.results import Failure, Level, Origin, Result
-from rlspec_properties.runner.known import Draws, Reach, apply_known, read_known
-from rlspec_properties.runner.pinning import pinned_text
+from rlspec_properties.runner.known.entries import Draws, Reach, apply_known, read_known
+from rlspec_properties.runner.known.pinning import pinned_text
 from tests.adapters import Sound
 from tests.chapters.batch.specimens import CastsTensorsAlone
 from tests.chapters.buffers.specimens_buffer import TakesTruncationForTermination

@@ -6,11 +6,11 @@ import pytest
 
 from rlspec_properties.adapters import ref
 from rlspec_properties.core.results import Failure, Level, Origin, Result
-from rlspec_properties.runner.defects import defects
-from rlspec_properties.runner.known import Known, apply_known
-from rlspec_properties.runner.pinning import pinned_text
+from rlspec_properties.runner.known.entries import Known, apply_known
+from rlspec_properties.runner.known.pinning import pinned_text
 from rlspec_properties.runner.planning import Check
 from rlspec_properties.runner.preconditions import settle
+from rlspec_properties.runner.reporting.defects import defects
 from rlspec_properties.testing import conformance_tests
 from tests.adapters import ListBuffer
 from tests.specimen import RULES

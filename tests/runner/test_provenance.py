@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from rlspec_properties.runner.provenance import versions
+from rlspec_properties.runner.checking.provenance import versions
 
 
 def package_in(folder):

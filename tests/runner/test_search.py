@@ -17,9 +17,9 @@ from rlspec_properties.core.verdicts import (
     Violation,
     precondition,
 )
-from rlspec_properties.runner.search import Search
+from rlspec_properties.runner.checking.search import Search
+from rlspec_properties.runner.checking.targets import Subject
 from rlspec_properties.runner.settings import Settings
-from rlspec_properties.runner.targets import Subject
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,11 +7,11 @@ from markdown_it import MarkdownIt
 
 from rlspec_properties.cli import main
 from rlspec_properties.core.results import HINT, Failure, Level, Result
-from rlspec_properties.runner import terminal
-from rlspec_properties.runner.defects import defects
-from rlspec_properties.runner.markdown import as_markdown
-from rlspec_properties.runner.report import Report
-from rlspec_properties.runner.summary import Summary
+from rlspec_properties.runner.reporting import terminal
+from rlspec_properties.runner.reporting.defects import defects
+from rlspec_properties.runner.reporting.markdown import as_markdown
+from rlspec_properties.runner.reporting.report import Report
+from rlspec_properties.runner.reporting.summary import Summary
 from tests.specimen import RULES
 
 STORY = "input: a\n> first()\n> second()\n> third()\nexpected: 1\nactual:   2"

@@ -11,8 +11,8 @@ import torch
 
 from rlspec_properties.adapters.torch_parts import array
 from rlspec_properties.chapters.batch.protocol import ConverterAdapter
+from rlspec_properties.chapters.buffers.inputs.schema import Schema
 from rlspec_properties.chapters.buffers.protocol import BufferAdapter, BufferSpec
-from rlspec_properties.chapters.buffers.schema import Schema
 from rlspec_properties.chapters.offline.protocol import OfflineAdapter, Which
 from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.rows import Row, Rows, flatten, on_host, select

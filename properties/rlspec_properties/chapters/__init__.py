@@ -21,17 +21,19 @@ CHAPTERS = (
     "dataset",
     "data",
 )
-FOLDERS = dict.fromkeys(("buffer", "returns", "vector", "priority", "sequence", "saved"), "buffers")
+FOLDERS = dict.fromkeys(
+    ("buffer", "returns", "vector", "priority", "sequence", "saved"), "buffers.rules"
+)
 
 
 def catalogue(chapters: Sequence[str] = CHAPTERS) -> dict[str, Rule]:
-    """The rules of these chapters. They register as a chapter's `rules*` modules are imported."""
+    """The rules of these chapters. They register as the modules that hold them are imported."""
     rules = []
     for chapter in chapters:
         package = import_module(f"{__name__}.{FOLDERS.get(chapter, chapter)}")
-        for name in sorted(module.name for module in iter_modules(package.__path__)):
-            if name.startswith("rules"):
-                import_module(f"{package.__name__}.{name}")
+        for module in iter_modules(package.__path__, prefix=f"{package.__name__}."):
+            if ".rules" in module.name:
+                import_module(module.name)
         own = [rule for rule in REGISTERED.values() if rule.id.startswith(f"{chapter}.")]
         rules += sorted(own, key=lambda rule: rule.check.__module__)
     return {rule.id: rule for rule in rules}

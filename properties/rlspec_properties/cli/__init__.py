@@ -14,7 +14,7 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 from rlspec_properties.core.verdicts import CannotStart
-from rlspec_properties.runner.provenance import installed
+from rlspec_properties.runner.checking.provenance import installed
 
 __all__ = ["main"]
 

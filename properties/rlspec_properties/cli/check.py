@@ -70,7 +70,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from rlspec_properties.runner.processes import start_server
+    from rlspec_properties.runner.workers.processes import start_server
 
     settings = Settings.of(arguments.device, arguments.seed, arguments.examples, arguments.timeout)
     settings = replace(settings, pinning=bool(arguments.write_known))
@@ -78,11 +78,11 @@ def run(arguments: Namespace) -> int:
     start_server()  # it imports torch while this process does
 
     from rlspec_properties.chapters import catalogue
-    from rlspec_properties.runner import terminal
-    from rlspec_properties.runner.harness import Harness
-    from rlspec_properties.runner.known import Draws, Reach
-    from rlspec_properties.runner.report import Report
+    from rlspec_properties.runner.known.entries import Draws, Reach
+    from rlspec_properties.runner.reporting import terminal
+    from rlspec_properties.runner.reporting.report import Report
     from rlspec_properties.runner.session import Session
+    from rlspec_properties.runner.workers.harness import Harness
     from rlspec_properties.watch.rules import script_rules
 
     session = Session(report_options(arguments), catalogue() | script_rules())

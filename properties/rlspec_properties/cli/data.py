@@ -62,8 +62,8 @@ def run(arguments: Namespace) -> int:
 
     from rlspec_properties.chapters import catalogue
     from rlspec_properties.chapters.data.description import describe, sentences
-    from rlspec_properties.runner import provenance, records
-    from rlspec_properties.runner.report import Report
+    from rlspec_properties.runner.checking import provenance, records
+    from rlspec_properties.runner.reporting.report import Report
     from rlspec_properties.runner.session import Session
 
     rules, subject = catalogue(["data"]), _name(path)
@@ -165,7 +165,7 @@ def _progress(large: bool) -> Iterator[Callable[[str, int, int], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-    from rlspec_properties.runner.terminal import plain
+    from rlspec_properties.runner.reporting.terminal import plain
 
     console, start = Console(stderr=True), time.monotonic()
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)

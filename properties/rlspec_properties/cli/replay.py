@@ -7,7 +7,7 @@ from rlspec_properties.runner.settings import Settings
 
 
 def replay(target: str, subject: str, rule: str, case: Case, device: str) -> int:
-    from rlspec_properties.runner.terminal import say
+    from rlspec_properties.runner.reporting.terminal import say
 
     try:
         result = _try(target, subject, rule, case, Settings(device))
@@ -19,9 +19,9 @@ def replay(target: str, subject: str, rule: str, case: Case, device: str) -> int
 
 
 def _try(target: str, subject: str, rule: str, case: Case, settings: Settings) -> Result:
-    from rlspec_properties.runner.harness import Harness
     from rlspec_properties.runner.planning import Check
     from rlspec_properties.runner.preconditions import settle
+    from rlspec_properties.runner.workers.harness import Harness
 
     with Harness(target, settings) as harness:
         bindings = harness.loaded.bindings

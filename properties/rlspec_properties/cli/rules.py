@@ -13,7 +13,7 @@ def add_parser(commands: Commands) -> None:
 def run(arguments: Namespace) -> int:
     from rlspec_properties.chapters import catalogue
     from rlspec_properties.runner.planning import select_rules
-    from rlspec_properties.runner.terminal import show_rules
+    from rlspec_properties.runner.reporting.terminal import show_rules
     from rlspec_properties.watch.rules import script_rules
 
     prefixes = [arguments.id] if arguments.id else []

@@ -94,9 +94,10 @@ def run(arguments: Namespace) -> int:
     words = _words(arguments)
     script = Script.of(words)  # it refuses Windows, where the rest cannot be imported
 
-    from rlspec_properties.runner import provenance, terminal
-    from rlspec_properties.runner.records import judge
-    from rlspec_properties.runner.report import Report
+    from rlspec_properties.runner.checking import provenance
+    from rlspec_properties.runner.checking.records import judge
+    from rlspec_properties.runner.reporting import terminal
+    from rlspec_properties.runner.reporting.report import Report
     from rlspec_properties.runner.session import Session
     from rlspec_properties.runner.settings import Settings
     from rlspec_properties.watch import gaps, watching

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from rlspec_properties.chapters import catalogue
 from rlspec_properties.core.results import Result
-from rlspec_properties.runner import checks, targets
-from rlspec_properties.runner.harness import Harness
-from rlspec_properties.runner.known import Draws, Reach, apply_known, read_known
-from rlspec_properties.runner.passes import hold_to, read_passes, vanished
+from rlspec_properties.runner.checking import checks, targets
+from rlspec_properties.runner.known.entries import Draws, Reach, apply_known, read_known
+from rlspec_properties.runner.known.passes import hold_to, read_passes, vanished
 from rlspec_properties.runner.planning import Check, plan, select_rules
 from rlspec_properties.runner.preconditions import causes, further_checks, settle_all
 from rlspec_properties.runner.settings import Settings
+from rlspec_properties.runner.workers.harness import Harness
 
 # One worker at a time serves all the suites of a test run.
 _open = ExitStack()

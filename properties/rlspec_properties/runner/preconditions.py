@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from rlspec_properties.core.results import Origin, Result
-from rlspec_properties.runner.known import Known, apply_known
+from rlspec_properties.runner.known.entries import Known, apply_known
 from rlspec_properties.runner.planning import Check
 
 UNCLAIMED = "This failed before the rule could be judged, and no rule has it as its own failure."

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from rlspec_properties.core.results import Outcome, Result
 from rlspec_properties.core.rule import Rule
-from rlspec_properties.runner import files, terminal
-from rlspec_properties.runner.known import Known, Reach, apply_known, read_known
-from rlspec_properties.runner.markdown import as_markdown
-from rlspec_properties.runner.passes import hold_to, read_passes, vanished
+from rlspec_properties.runner.known.entries import Known, Reach, apply_known, read_known
+from rlspec_properties.runner.known.passes import hold_to, read_passes, vanished
 from rlspec_properties.runner.planning import Check, plan, select_rules
 from rlspec_properties.runner.preconditions import causes, further_checks, settle_all
-from rlspec_properties.runner.report import Report
-from rlspec_properties.runner.summary import Summary
+from rlspec_properties.runner.reporting import files, terminal
+from rlspec_properties.runner.reporting.markdown import as_markdown
+from rlspec_properties.runner.reporting.report import Report
+from rlspec_properties.runner.reporting.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,9 @@ class Session:
         return [unchosen[Check(result.subject, result.rule)] for result in found]
 
     def _write_known(self, path: Path, results: Sequence[Result], reach: Reach) -> None:
-        from rlspec_properties.runner.pinning import pinned_text  # a plain run needs no tomlkit
+        from rlspec_properties.runner.known.pinning import (
+            pinned_text,  # a plain run needs no tomlkit
+        )
 
         if self.report.interrupted:
             terminal.say(f"{path} was not written, since results are missing.")

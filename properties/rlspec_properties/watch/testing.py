@@ -8,13 +8,13 @@ from os import PathLike, fspath
 import pytest
 
 from rlspec_properties.core.verdicts import CannotStart
-from rlspec_properties.runner.conclusions import conclude
-from rlspec_properties.runner.known import apply_known, read_known
-from rlspec_properties.runner.passes import hold_to, read_passes
+from rlspec_properties.runner.checking.records import judge
+from rlspec_properties.runner.known.entries import apply_known, read_known
+from rlspec_properties.runner.known.passes import hold_to, read_passes
 from rlspec_properties.runner.planning import select_rules
-from rlspec_properties.runner.records import judge
+from rlspec_properties.runner.reporting.conclusions import conclude
+from rlspec_properties.runner.reporting.terminal import plain
 from rlspec_properties.runner.settings import Settings
-from rlspec_properties.runner.terminal import plain
 from rlspec_properties.watch import gaps, watching
 from rlspec_properties.watch.probe.dataset_file import DatasetFile
 from rlspec_properties.watch.process.launch import ScriptRun

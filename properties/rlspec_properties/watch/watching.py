@@ -13,7 +13,7 @@ from os import PathLike
 from rlspec_properties.core.results import Level
 from rlspec_properties.core.rule import Rule
 from rlspec_properties.core.verdicts import CannotStart, Unsupported, Violation, nearest, separately
-from rlspec_properties.runner.known import Reach
+from rlspec_properties.runner.known.entries import Reach
 from rlspec_properties.watch.own_work import OWN_FAILURE
 from rlspec_properties.watch.plan import Plan
 from rlspec_properties.watch.probe.dataset_file import DatasetFile

@@ -1,8 +1,8 @@
 """The nearest history within what an adapter offers and declares."""
 
 from rlspec_properties.adapters.ref.buffers import Vector
-from rlspec_properties.chapters.buffers.driver import BufferDriver
-from rlspec_properties.chapters.buffers.steps import Advance, Prioritize
+from rlspec_properties.chapters.buffers.driving.driver import BufferDriver
+from rlspec_properties.chapters.buffers.inputs.steps import Advance, Prioritize
 from rlspec_properties.strategies import Add, Extend, History, Load, Read, Reset, Schema
 from tests.adapters import Sound
 from tests.chapters.buffers.specimens_buffer import FilledOnce

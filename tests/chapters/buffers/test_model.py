@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from rlspec_properties.chapters.buffers.model import Model
+from rlspec_properties.chapters.buffers.model.buffer import Model
+from rlspec_properties.chapters.buffers.model.ring import Window
+from rlspec_properties.chapters.buffers.model.sums import Sum
 from rlspec_properties.chapters.buffers.protocol import (
     PriorityAdapter,
     ReturnsAdapter,
     SliceAdapter,
     VectorWritingAdapter,
 )
-from rlspec_properties.chapters.buffers.ring import Window
-from rlspec_properties.chapters.buffers.sums import Sum
 from rlspec_properties.strategies import History
 
 ENDS = [None, "terminated", None, "truncated", "both", None, None]

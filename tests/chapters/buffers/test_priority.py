@@ -1,7 +1,7 @@
 import pytest
 
 from rlspec_properties.adapters.ref.buffers import Prioritized
-from rlspec_properties.runner import checks, targets
+from rlspec_properties.runner.checking import checks, targets
 from tests.chapters.buffers import specimens_priority as specimens
 from tests.specimen import RULES, check, not_passing, results
 

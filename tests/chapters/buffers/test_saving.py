@@ -10,7 +10,7 @@ from rlspec_properties.adapters.ref import Buffer
 from rlspec_properties.adapters.ref.buffers import Prioritized, Rainbow
 from rlspec_properties.chapters.buffers.protocol import WritingAdapter
 from rlspec_properties.core.verdicts import CannotStart
-from rlspec_properties.runner import checks, targets
+from rlspec_properties.runner.checking import checks, targets
 from tests.chapters.buffers import specimens_saved as specimens
 from tests.chapters.buffers.specimens_sequence import RepeatsTheNewestFrame
 from tests.specimen import ROOT, check, not_passing, results
@@ -103,11 +103,16 @@ def test_an_error_of_the_adapter_in_saving_is_not_the_librarys():
     assert check(Careless, "saved.twin").outcome == "error"
 
 
+class Unnamed(specimens.States):
+    save_formats = SavingAdapter.save_formats
+
+
 @pytest.mark.parametrize(
     ("bases", "members", "says"),
     [
         ((specimens.States,), {}, "a buffer's adapter as its other base class"),
         ((specimens.States, Buffer), {"appends": ("dump",)}, "'dump' in save_formats"),
+        ((Unnamed, Buffer), {"ways": ("a", "b")}, "save_formats, in place of ways"),
         ((specimens.States, Buffer), {"save_formats": "pickle"}, "must be a tuple of names"),
         ((SavingAdapter, Buffer), {}, "must also define: restore, save"),
     ],

@@ -3,7 +3,7 @@ import pytest
 from rlspec_properties import VectorAdapter
 from rlspec_properties.adapters.ref.buffers import Vector, VectorReturns
 from rlspec_properties.core.rows import select
-from rlspec_properties.runner import checks, targets
+from rlspec_properties.runner.checking import checks, targets
 from tests.chapters.buffers import specimens_vector as specimens
 from tests.specimen import RULES, check, not_passing, results
 

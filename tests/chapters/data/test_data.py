@@ -214,7 +214,7 @@ def test_a_lack_of_memory_is_named(data, monkeypatch):
     def fail(*_):
         raise MemoryError
 
-    monkeypatch.setattr("rlspec_properties.runner.records.judge", fail)
+    monkeypatch.setattr("rlspec_properties.runner.checking.records.judge", fail)
     run = data(flat(CLEAN))
     assert (run.code, "not enough free memory" in run.err) == (2, True)
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rlspec_properties.chapters.buffers.ring import Ring
+from rlspec_properties.chapters.buffers.model.ring import Ring
 from rlspec_properties.chapters.td3.departures import Departure as D
 from rlspec_properties.chapters.td3.protocol import ONLINE, LearnerSpec, Weights
 from rlspec_properties.core.arrays import Array

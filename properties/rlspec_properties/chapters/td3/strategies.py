@@ -6,7 +6,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from rlspec_properties.chapters.buffers.strategies import DISCOUNTS
+from rlspec_properties.chapters.buffers.inputs.strategies import DISCOUNTS
 from rlspec_properties.chapters.td3.cases import Probe, Problem, SelfLoop
 from rlspec_properties.core.rule import Inputs
 

@@ -1,0 +1,1 @@
+"""Holding what a buffer gives against the model, or against another buffer."""

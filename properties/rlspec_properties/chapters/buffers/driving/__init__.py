@@ -1,0 +1,1 @@
+"""Playing a history on an adapter and on the model, side by side."""

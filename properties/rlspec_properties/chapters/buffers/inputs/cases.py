@@ -1,0 +1,261 @@
+"""The inputs of the buffers' rules: a history, and what is then asked of the buffer."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal, Self
+
+from rlspec_properties.chapters.buffers.inputs.schema import Schema
+from rlspec_properties.chapters.buffers.inputs.steps import (
+    Add,
+    Extend,
+    Load,
+    Prioritize,
+    Read,
+    Save,
+    Step,
+)
+from rlspec_properties.core.case import Case, counted, fewer
+
+PLAIN_ROWS = Schema()
+
+
+def simpler_steps(steps: tuple[Step, ...]) -> Iterator[tuple[Step, ...]]:
+    """These steps with some left out, the most first, and then with one of them made simpler."""
+    for size in reversed(fewer(len(steps), 1)):
+        for start in range(0, len(steps), size):
+            yield steps[:start] + steps[start + size :]
+    for at, step in enumerate(steps):
+        for less in step.simpler():
+            yield (*steps[:at], less, *steps[at + 1 :])
+
+
+def _starts_with_load(steps: tuple[Step, ...]) -> bool:
+    return bool(steps) and isinstance(steps[0], Load)
+
+
+@dataclass(frozen=True, repr=False)
+class History(Case):
+    """A new buffer and what is done to it. A buffer leaves out the settings and steps it lacks.
+
+    With `envs`, `capacity` is that of each environment, and `Add` and `Extend` write to all of
+    them. Environment 0 ends its episodes as they say, and each other a step later than the one
+    before. The capacity that is asked for is `spare` rows off a multiple of `envs`.
+    """
+
+    capacity: int
+    steps: tuple[Step, ...]
+    schema: Schema = PLAIN_ROWS
+    seed: int = 0
+    gamma: float = 0.5
+    horizon: int = 1
+    _: KW_ONLY
+    envs: int | None = None
+    spare: int = 0
+    alpha: float = 1.0
+    beta: float = 1.0
+    window: int = 3
+
+    def simpler(self) -> Iterator[Self]:
+        # Most failures depend on none of these settings, so one try saves many.
+        yield replace(self, schema=PLAIN_ROWS, seed=0, gamma=History.gamma, alpha=1.0, beta=1.0)
+        for envs in fewer(self.envs or 1, 2):
+            yield replace(self, envs=envs, spare=min(self.spare, envs - 1))
+        is_loaded, least = _starts_with_load(self.steps), max(2, self.horizon)
+        for steps in simpler_steps(self.steps):
+            if not is_loaded:
+                yield replace(self, steps=steps)
+            elif _starts_with_load(steps):  # whose rows are the capacity
+                capacity = len(steps[0].ends())
+                if capacity >= min(self.capacity, least):
+                    yield replace(self, capacity=capacity, steps=steps)
+        for capacity in () if is_loaded else fewer(self.capacity, least):
+            yield replace(self, capacity=capacity)
+        yield from (replace(self, horizon=horizon) for horizon in fewer(self.horizon, 2))
+        yield from (
+            replace(self, schema=s) for s in self.schema.with_defaults(*self.schema.departures())
+        )
+        yield from (replace(self, window=window) for window in fewer(self.window, 2))
+        yield from self.with_defaults("seed", "gamma", "spare", "alpha", "beta")
+
+    def size(self) -> float:
+        return self.length() * (1 + (self.envs or 0) / 4) + len(repr(self)) / 20
+
+    def length(self) -> int:
+        """The number of steps that it writes."""
+        return sum(len(step.ends()) for step in self.steps)
+
+    def with_runs(self, change: Callable[[Add], Add]) -> Self:
+        """The same history, with each run of rows changed."""
+        steps = tuple(step.with_runs(change) for step in self.steps)
+        capacity = len(steps[0].ends()) if _starts_with_load(steps) else self.capacity
+        return replace(self, steps=steps, capacity=capacity)
+
+    def with_episodes_of(self, least: int) -> Self:
+        """The same history, in which each episode that ends has at least so many steps."""
+        return self.with_runs(lambda run: Add(max(run.count, least), run.end) if run.end else run)
+
+    def without_reads(self) -> Self:
+        return replace(self, steps=tuple(step for step in self.steps if step != Read()))
+
+    def one_by_one(self) -> Self:
+        """The same rows, with no bulk write."""
+        spelt_out = (step.runs if isinstance(step, Extend) else (step,) for step in self.steps)
+        return replace(self, steps=tuple(step for steps in spelt_out for step in steps))
+
+    def __str__(self) -> str:
+        told = [f"seed {self.seed}"] if self.seed else []
+        if (self.gamma, self.horizon) != (History.gamma, History.horizon):
+            told += [f"γ {self.gamma}", f"horizon {self.horizon}"]
+        if (self.alpha, self.beta) != (History.alpha, History.beta):
+            told += [f"α {self.alpha:g}", f"β {self.beta:g}"]
+        told += [f"a window of {self.window}"] if self.window != History.window else []
+        told += self.schema.told()
+        story: list[Step] = []
+        for step in self.steps:
+            last = story[-1] if story else None
+            if isinstance(step, Add) and isinstance(last, Add) and last.end is None:
+                story[-1] = Add(last.count + step.count, step.end)
+            else:
+                story.append(step)
+        return "; ".join([", ".join([self._size_told(), *told]), *map(str, story)])
+
+    def _size_told(self) -> str:
+        if self.envs is None:
+            return f"capacity {self.capacity}"
+        notes = [f"a total that is {self.spare} off a multiple"] if self.spare else []
+        if any(any(step.ends()) for step in self.steps):
+            notes.append("each ends its episodes a step after the one before")
+        told = f" ({'; '.join(notes)})" if notes else ""
+        return f"{counted(self.envs, 'environment')}{told}, each with capacity {self.capacity}"
+
+
+@dataclass(frozen=True, repr=False)
+class AfterHistory(Case):
+    history: History
+
+    def simpler(self) -> Iterator[Self]:
+        return (replace(self, history=history) for history in self.history.simpler())
+
+
+@dataclass(frozen=True, repr=False)
+class Draws(AfterHistory):
+    """After a history, read at random `calls` times, `count` rows at a time."""
+
+    count: int = 1
+    calls: int = 1
+
+    def simpler(self) -> Iterator[Self]:
+        yield from super().simpler()
+        yield from (replace(self, count=count) for count in fewer(self.count, 1))
+
+    def size(self) -> float:
+        return self.history.size() + self.count * self.calls / 100
+
+    def deepened(self, factor: int) -> Self:
+        return replace(self, calls=self.calls * factor)
+
+    def __str__(self) -> str:
+        rows = f" {self.count} rows" if self.count > 1 else ""
+        times = f", {self.calls} times" if self.calls > 1 else ""
+        return f"{self.history}; draw{rows}{times}"
+
+
+@dataclass(frozen=True, repr=False)
+class Loop(Draws):
+    """The same, with a row added before each read."""
+
+    def __str__(self) -> str:
+        return f"{self.history}; {self.calls} times: add 1 row and draw {self.count}"
+
+
+@dataclass(frozen=True, repr=False)
+class OddRow(AfterHistory):
+    """After a history, offer a row whose `key` is unlike that of the rows before.
+
+    It holds `value` (a number, spelt out) as `dtype`, or has a `flaw`.
+    """
+
+    key: str = "obs"
+    value: str = "1.9"
+    dtype: str = "float64"
+    flaw: Literal["longer", "shorter", "missing", "text"] | None = None
+    bulk: bool = False
+
+    def __str__(self) -> str:
+        flaws = {
+            None: f"is {self.value} as {self.dtype}",
+            "longer": "is too long",
+            "shorter": "is too short",
+            "missing": "is missing",
+            "text": "is text",
+        }
+        verb = "extend by" if self.bulk else "add"
+        return f"{self.history}; {verb} a row whose {self.key} {flaws[self.flaw]}"
+
+
+@dataclass(frozen=True, repr=False)
+class OddUpdate(AfterHistory):
+    """After a history, an update that a careful caller would not make."""
+
+    flaw: Literal["negative", "nan", "short", "stale"]
+
+    def __str__(self) -> str:
+        flaws = {
+            "negative": "with a negative priority",
+            "nan": "with a priority of NaN",
+            "short": "all rows with only two priorities",
+            "stale": "at an index from before a reset",
+        }
+        return f"{self.history}; update {flaws[self.flaw]}"
+
+
+@dataclass(frozen=True, repr=False)
+class Checkpoint(AfterHistory):
+    """Save at the history's `Save`, or at its end. A number for `way` counts the adapter's ways.
+
+    The buffer that loads may be built `unlike` the original, or have been `used`: it has had an
+    episode of so many steps, and then the steps of `since`.
+    """
+
+    way: str | int = 0
+    used: int = 0
+    unlike: Literal["larger", "smaller", "envs", "alpha"] | None = None
+    fixed: bool = False  # has no effect; stored repro scripts pass it
+    since: tuple[Step, ...] = (Add(2), Prioritize((40.0, 0.25, 25.0)), Read())
+
+    def is_used(self) -> bool:
+        return self.used > 0 or self.since != Checkpoint.since
+
+    def first_episode(self) -> tuple[Step, ...]:
+        """That of the used buffer, if it has had one."""
+        return (Add(self.used, "terminated"),) if self.used else ()
+
+    def split(self) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
+        """The steps before the save, and those after it."""
+        steps = self.history.steps
+        at = steps.index(Save()) if Save() in steps else len(steps)
+        return steps[:at], steps[at + 1 :]
+
+    def simpler(self) -> Iterator[Self]:
+        yield from super().simpler()
+        if not self.is_used():
+            return
+        with_less = [replace(self, since=since) for since in simpler_steps(self.since)]
+        with_less += [replace(self, used=used) for used in (0, *fewer(self.used, 2))]
+        with_less += [replace(self, since=())] if self.used else []
+        yield from (case for case in with_less if case.is_used())
+
+    def size(self) -> float:
+        return self.history.size() + self.used
+
+    def __str__(self) -> str:
+        own_steps = "; ".join(map(str, (*self.first_episode(), *self.since)))
+        targets = {
+            None: f"that has had: {own_steps}" if self.is_used() else "that is new",
+            "larger": "of twice the capacity",
+            "smaller": "of half the capacity",
+            "envs": "for one more environment",
+            "alpha": "of half the α",
+        }
+        last = "" if Save() in self.history.steps else f"; {Save()}"
+        return f"{self.history}{last} (by {self.way}, into a buffer {targets[self.unlike]})"

@@ -1,0 +1,1 @@
+"""Running one rule on one subject in this process: loading it, searching, and shrinking."""

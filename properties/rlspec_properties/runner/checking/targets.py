@@ -1,0 +1,164 @@
+"""From what the user named to its subjects. This runs the user's code."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from importlib import import_module, util
+from pathlib import Path
+from traceback import extract_tb
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from rlspec_properties.adapters import LIBRARIES
+from rlspec_properties.adapters.tianshou_like import adapt
+from rlspec_properties.chapters import catalogue
+from rlspec_properties.core.declarations import slips
+from rlspec_properties.core.driver import Driver, drivers_of
+from rlspec_properties.core.verdicts import CannotStart, nearest
+from rlspec_properties.runner.checking.isolation import silenced
+
+Target: TypeAlias = str | type | Mapping[str, type]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An adapter and its name. A repro script finds it as `load(origin[0])[origin[1]]`."""
+
+    name: str
+    adapter: type
+    origin: tuple[str, str]
+    module: str  # that the target named
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.origin[0] in LIBRARIES
+
+    def drivers(self, device: str) -> list[Driver[Any]]:
+        return [kind(self.adapter, device) for kind in drivers_of(self.adapter)]
+
+
+def load(target: Target) -> dict[str, Subject]:
+    """The subjects of a library, `module:name`, `file.py:name`, a class or a dict of classes.
+
+    What an import does to the process stays: rules start from there.
+    """
+    catalogue()  # registers the drivers
+    with silenced():
+        if not isinstance(target, str):
+            return {
+                name: _subject(name, cls, (locate(cls), cls.__name__), cls.__module__)
+                for name, cls in classes_in(target, repr(target)).items()
+            }
+        portable = _portable(target)  # before an import can change the folder
+        module, found = _attribute(target) if ":" in target else _library(target)
+        return {
+            name: _subject(name, cls, (portable, name), module.__name__)
+            for name, cls in classes_in(found, target).items()
+        }
+
+
+def classes_in(found: object, label: str) -> Mapping[str, type]:
+    if isinstance(found, type):
+        return {found.__name__: found}
+    named = found if isinstance(found, Mapping) else {}
+    if named and all(isinstance(key, str) and isinstance(named[key], type) for key in named):
+        return named
+    raise CannotStart(f"{label} must be a class, or a dict from names to classes")
+
+
+def locate(cls: type) -> str:
+    """The target that names a class."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    is_own = file.endswith(".py") and "site-packages" not in Path(file).parts
+    return _portable(f"{file if is_own else cls.__module__}:{cls.__qualname__}")
+
+
+def _portable(target: str) -> str:
+    """The target with no absolute path, so that its repro scripts run in another checkout."""
+    place, _, name = target.rpartition(":")
+    if not place.endswith(".py"):
+        return target
+    return f"{Path(os.path.relpath(Path(place).expanduser())).as_posix()}:{name}"
+
+
+def _library(name: str) -> tuple[ModuleType, object]:
+    if name not in LIBRARIES:
+        hint = nearest(name, list(LIBRARIES))
+        raise CannotStart(
+            f"unknown target {name!r}: {hint} Your own code is module:name or file.py:name"
+        )
+    if missing := [
+        package for module, package in LIBRARIES[name].items() if not util.find_spec(module)
+    ]:
+        raise CannotStart(
+            f"{name} is not installed. Install it with: pip install {' '.join(missing)}"
+        )
+    package = _import(f"rlspec_properties.adapters.{name}", name)
+    return package, package.SUBJECTS
+
+
+def _attribute(target: str) -> tuple[ModuleType, object]:
+    place, _, name = target.rpartition(":")
+    if place.endswith(".py"):
+        path = Path(os.path.realpath(Path(place).expanduser()))
+        if not os.path.isfile(path):  # noqa: PTH113 (that of Path raises in a closed folder)
+            raise CannotStart(f"there is no file {place}")
+        module = _import(path, place)
+    else:
+        module = _import(place, place)
+    try:
+        return module, reduce(getattr, name.split("."), module)
+    except AttributeError:
+        names = [
+            key
+            for key, value in vars(module).items()
+            if isinstance(value, type | dict) and key[0] != "_"
+        ]
+        raise CannotStart(f"{place} has no {name!r}: {nearest(name, names)}") from None
+
+
+def _import(source: str | Path, label: str) -> ModuleType:
+    try:
+        return import_module(source) if isinstance(source, str) else _import_file(source)
+    except (Exception, SystemExit) as error:
+        lines = [
+            f"{Path(f.filename).name}:{f.lineno}"
+            for f in extract_tb(error.__traceback__)
+            if "<" not in f.filename
+        ]
+        place = f" ({lines[-1]})" if not isinstance(error, ImportError | SyntaxError) else ""
+        raise CannotStart(
+            f"importing {label} raised {type(error).__name__}: {error}{place}"
+        ) from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import a file under its own name, as part of its package if it is in one."""
+    root, parts = path.parent, [path.stem]
+    while (root / "__init__.py").is_file():
+        root, parts = root.parent, [root.name, *parts]
+    sys.path.insert(0, str(root))
+    name = ".".join(parts).removesuffix(".__init__")
+    if name.isidentifier() or len(parts) > 1:
+        module = import_module(name)
+        if module.__file__ and Path(module.__file__).resolve() == path:
+            return module
+    # The name is taken, or is no identifier.
+    spec: Any = util.spec_from_file_location(f"rlspec_target_{len(sys.modules)}", path)
+    module = sys.modules[spec.name] = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _subject(name: str, cls: type, origin: tuple[str, str], module: str) -> Subject:
+    adapter = cls if drivers_of(cls) else adapt(cls)
+    for slip in slips(
+        adapter, [p for kind in drivers_of(adapter) for p in kind.protocols(adapter)]
+    ):
+        raise CannotStart(f"the adapter {name}: {slip}")
+    lacking = [each for kind in drivers_of(adapter) for each in kind.lacking(adapter)]
+    if missing := sorted({*getattr(adapter, "__abstractmethods__", ()), *lacking}):
+        raise CannotStart(f"the adapter {name} must also define: {', '.join(missing)}")
+    return Subject(name, adapter, origin, module)

@@ -1,0 +1,1 @@
+"""Running checks in other processes, so that a crash or a hang costs one check."""
