@@ -107,7 +107,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         super()._restore(state)
-        masses = _summable(to_numpy(state["masses"]))
+        masses = _summable(to_numpy(state["masses"]).astype(np.float64))
         if masses.shape != (len(self),):
             raise ValueError(f"expected {len(self)} masses, got shape {masses.shape}")
         self.beta = non_negative("beta", state["beta"], maximum=1)

@@ -6,7 +6,7 @@ import pytest
 
 from rlspec_properties.adapters import ref
 from rlspec_properties.core.results import Failure, Level, Origin, Result
-from rlspec_properties.runner.known.entries import Known, apply_known
+from rlspec_properties.runner.known.entries import Known, Reach, apply_known
 from rlspec_properties.runner.known.pinning import pinned_text
 from rlspec_properties.runner.planning import Check
 from rlspec_properties.runner.preconditions import settle
@@ -140,5 +140,7 @@ def test_a_stored_pin_of_a_precondition_covers_the_failure_under_its_own_rule(ch
 
 
 def test_a_failure_that_no_rule_has_as_its_own_is_pinned_as_a_precondition():
-    text = pinned_text("", [], settle([result("a", hidden="add raised")]), "cpu", {"one": ["a"]})
+    text = pinned_text(
+        "", [], settle([result("a", hidden="add raised")]), "cpu", {"one": ["a"]}, Reach()
+    )
     assert 'preconditions = ["add raised"]' in text
