@@ -102,7 +102,8 @@ class Columns:
 
 def as_arrays(tree: Tree) -> Batch[Array]:
     """Give a tree as a batch of arrays, without copying them."""
-    return Batch(tree).map(lambda leaf: leaf_to_numpy(leaf, copy=False))
+    batch = tree if isinstance(tree, Batch) else Batch(tree)
+    return batch.map(lambda leaf: leaf_to_numpy(leaf, copy=False))
 
 
 def as_dicts(batch: Batch[Tensor]) -> dict[str, object]:

@@ -21,7 +21,7 @@ from torch.utils.hooks import RemovableHandle
 Value = TypeVar("Value")
 
 # Values that cannot change, and that the default `torch.load` reads as they are.
-ATOMS = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.Size)
+ATOMS = {type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.Size}
 
 # These belong to the process and not to the run, so they are never saved or replaced.
 PROCESS_RESOURCES = (
@@ -89,7 +89,7 @@ def attributes(name: str, holder: object, left_out: Collection[str]) -> dict[str
     return {
         key: value
         for key, value in all_attributes(name, holder).items()
-        if join(name, key) not in left_out and not isinstance(value, PROCESS_RESOURCES)
+        if join(name, key) not in left_out and not _is_resource(value)
     }
 
 
@@ -98,7 +98,7 @@ def all_attributes(name: str, holder: object) -> dict[str, object]:
     if isinstance(holder, nn.Module):
         is_another_algorithm = name != "" and "_as_built" in vars(holder)
         return {} if is_another_algorithm else _module_attributes(holder)
-    if is_constant(holder) or isinstance(holder, Tensor):
+    if isinstance(holder, Tensor) or is_constant(holder):
         return {}
     if has_state_dict(holder):  # which omits the counter that a subclass of Adam adds
         return {
@@ -128,6 +128,15 @@ def is_constant(value: object) -> bool:
     return is_code or is_torch_internal or isinstance(value, (Enum, PurePath, *PROCESS_RESOURCES))
 
 
+def own_weights(module: nn.Module) -> dict[str, nn.Parameter]:
+    """Return its parameters, without those of its children."""
+    return {key: weight for key, weight in module._parameters.items() if weight is not None}
+
+
+def _is_resource(value: object) -> bool:
+    return type(value) not in ATOMS and isinstance(value, PROCESS_RESOURCES)
+
+
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float | np.number)
 
@@ -145,6 +154,8 @@ def _module_attributes(module: nn.Module) -> dict[str, object]:
 
 def _items(holder: object) -> list[tuple[str | int, object]]:
     """Return what an object holds besides attributes, each with a key to name it by."""
+    if isinstance(holder, (nn.Module, Tensor)):
+        return []
     if isinstance(holder, torch.optim.Optimizer):
         return list(
             enumerate(weight for group in holder.param_groups for weight in group["params"])

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlspec.saving.holdings import has_state_dict
+from rlspec.saving.holdings import has_state_dict, join, own_weights
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 
@@ -58,7 +58,7 @@ def find_weights(holdings: Mapping[str, object]) -> dict[str, Tensor]:
     weights: dict[str, Tensor] = {}
     for name, value in holdings.items():
         if isinstance(value, nn.Module):
-            weights.update(value.named_parameters(name, recurse=False))
+            weights |= {join(name, key): weight for key, weight in own_weights(value).items()}
     within_networks = {id(weight) for weight in weights.values()}
     for name, value in holdings.items():
         if (

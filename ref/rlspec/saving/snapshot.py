@@ -11,7 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlspec.saving.holdings import ATOMS, all_attributes, attributes, is_constant, join, walk
+from rlspec.saving.holdings import (
+    ATOMS,
+    all_attributes,
+    attributes,
+    is_constant,
+    join,
+    own_weights,
+    walk,
+)
 from rlspec.saving.parts import (
     find_parts,
     find_weights,
@@ -90,10 +98,11 @@ class Snapshot:
 def all_or_nothing(algorithm: nn.Module, left_out: Collection[str]) -> Iterator[None]:
     """Put the algorithm back as it was if the block raises."""
     snapshot, own_attributes = Snapshot(algorithm, left_out), dict(vars(algorithm))
-    holdings = snapshot.holdings(algorithm, left_out)
-    tensors = [*algorithm.parameters(), *algorithm.buffers()]
-    parts = [*find_parts(algorithm, holdings).values(), *filter(has_values, tensors)]
-    part_states = [deepcopy(get_state(part)) for part in parts]
+    holdings = {"": algorithm, **snapshot.objects}
+    parts = find_parts(algorithm, holdings).values()
+    part_states = [(part, deepcopy(get_state(part))) for part in parts]
+    tensors = filter(has_values, [*algorithm.parameters(), *algorithm.buffers()])
+    part_states += [(tensor, tensor.detach().clone()) for tensor in tensors]
     gradients = [(weight, weight.grad) for weight in find_weights(holdings).values()]
     try:
         yield
@@ -101,7 +110,7 @@ def all_or_nothing(algorithm: nn.Module, left_out: Collection[str]) -> Iterator[
         snapshot.restore(algorithm, left_out, changed={})
         vars(algorithm).clear()
         vars(algorithm).update(own_attributes)  # also those that are left out of a state
-        for part, state in zip(parts, part_states, strict=True):
+        for part, state in part_states:
             set_state(part, state)
         for weight, gradient in gradients:
             weight.grad = gradient
@@ -124,7 +133,7 @@ def copy_contents(value: object) -> object:
     An object that Python cannot look into gives its pickle, which can only be compared.
     """
     if isinstance(value, nn.Module):
-        return {key: weight.requires_grad for key, weight in value.named_parameters(recurse=False)}
+        return {key: weight.requires_grad for key, weight in own_weights(value).items()}
     if isinstance(value, np.random.Generator):  # its state omits how many children it has spawned
         return pickle.dumps(getattr(value.bit_generator.seed_seq, "n_children_spawned", 0))
     if is_part(value) or is_constant(value) or isinstance(value, tuple | np.generic):
@@ -194,7 +203,7 @@ def _put_contents(value: object, contents: Any) -> None:
     if same_contents(copy_contents(value), contents):
         return
     if isinstance(value, nn.Module):
-        for key, weight in value.named_parameters(recurse=False):
+        for key, weight in own_weights(value).items():
             weight.requires_grad_(contents.get(key, weight.requires_grad))
     elif isinstance(value, Tensor):
         require_same_shape(contents.shape, value.shape)
