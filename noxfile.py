@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent
 LIBRARIES = ("tianshou", "torchrl", "sb3", "cpprb", "d3rlpy")
 PYTEST = "-m", "pytest", "-q", "-rs", "-n", "2", "--dist", "worksteal"
 SUITE = "--ignore=tests/reference", "--ignore=docs/findings"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # each core has a test already
 
 
 def python(session: nox.Session, *arguments: str, **environment: str) -> None:
@@ -41,8 +42,10 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The reference, with all its branches; then the suite and the manual."""
-    python(session, *PYTEST, "tests/reference", "--cov=rlspec", "--cov-fail-under=100")
-    python(session, *PYTEST, *SUITE)
+    python(
+        session, *PYTEST, "tests/reference", "--cov=rlspec", "--cov-fail-under=100", **ONE_THREAD
+    )
+    python(session, *PYTEST, *SUITE, **ONE_THREAD)
 
 
 @nox.session(default=False)
@@ -98,7 +101,9 @@ def wheel(session: nox.Session) -> None:
         for line in ("FAIL (must) batch.dtype", "FAIL (must) buffer.shuffled"):
             if line not in str(report):
                 session.error(f"the report lacks {line!r}:\n{report}")
-        session.run(own, "-m", "mypy", "--strict", ROOT / "typing_tests")
+        # The cache of the session `types` spares reading torch again.
+        cache = ROOT / ".mypy_cache"
+        session.run(own, "-m", "mypy", "--strict", "--cache-dir", cache, ROOT / "typing_tests")
 
 
 @nox.session

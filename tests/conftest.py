@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 from dataclasses import dataclass
@@ -7,6 +8,12 @@ import pytest
 from rlspec_properties.cli import main
 
 pytest_plugins = ["pytester"]
+
+
+def pytest_collection_finish():
+    """Collect garbage as seldom as a worker does, and never walk what has been imported."""
+    gc.set_threshold(50_000)
+    gc.freeze()
 
 
 def heed_signals():
