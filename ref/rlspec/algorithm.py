@@ -239,7 +239,7 @@ def _require_target_columns_kept(
     rows: Batch[Array], buffer: ReplayBuffer, indices: Indices
 ) -> None:
     """A target reads later rows of the buffer too, which a change to the sample cannot reach."""
-    for key in ("prepared", *_TARGET_COLUMNS):
+    for key in _TARGET_COLUMNS:
         if key not in rows:
             raise ValueError(f"_preprocess_batch must keep the columns that super() gives: {key!r}")
     if len(rows.leaf("rew")) != len(indices):

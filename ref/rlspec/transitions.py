@@ -83,6 +83,8 @@ class Transitions:
 
 def require_in_range(batch: Batch[Array], dtype: torch.dtype) -> None:
     """Refuse NaN, and a value that overflows `dtype` or whose square would in a loss or in Adam."""
+    if "prepared" not in batch:
+        raise ValueError("_preprocess_batch must keep the columns that super() gives it")
     at_least_float32 = torch.promote_types(dtype, torch.float32)
     largest_to_square = math.sqrt(torch.finfo(at_least_float32).max)
     limit = min(torch.finfo(dtype).max, largest_to_square)

@@ -193,6 +193,16 @@ def test_an_off_policy_class_fits_at_its_first_update_and_its_offline_form_in_pr
     assert offline.process_buffer(filled(2, 0, 4))[:].prepared.obs.tolist() == [[-2], [2]]
 
 
+def test_a_hook_may_not_drop_a_column_that_targets_read():
+    class Drops(Echo):
+        def _preprocess_batch(self, batch, buffer, indices):
+            rows = super()._preprocess_batch(batch, buffer, indices)
+            return Batch({key: entry for key, entry in rows.items() if key != "obs_next"})
+
+    with pytest.raises(ValueError, match=r"must keep the columns .*'obs_next'"):
+        learn(Drops(), steps())
+
+
 def test_a_hook_may_not_drop_rows():
     class Filters(Echo):
         def _preprocess_batch(self, batch, buffer, indices):
