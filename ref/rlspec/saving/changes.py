@@ -53,12 +53,12 @@ class ChangeWriter(Packer):
         self._left_out = left_out
         self._device = _device_of(algorithm)
         self._built_names = as_built.names(algorithm)
-        self._holdings = as_built.holdings(algorithm, left_out)
-        self._names = {id(value): name for name, value in self._holdings.items()}
+        self.holdings = as_built.holdings(algorithm, left_out)
+        self._names = {id(value): name for name, value in self.holdings.items()}
 
     def changes(self) -> dict[str, dict[str, object]]:
         changes = {}
-        for name, value in self._holdings.items():
+        for name, value in self.holdings.items():
             if id(value) in self._built_names:
                 record = self._as_built.records[name]
                 change = self._attribute_changes(name, value, record.attributes)
@@ -133,7 +133,7 @@ class ChangeReader(Unpacker):
         self._untrained = untrained
         self._left_out = left_out
         self._device = _device_of(algorithm)
-        self._built_objects = {"": algorithm, **untrained.objects}
+        self._built_objects = untrained.objects(algorithm)
         self._holdings = self._built_objects | untrained.holdings(algorithm, left_out)
 
     def record(self, name: str, change: Mapping[str, Any]) -> Record:

@@ -78,17 +78,15 @@ class Resumable(nn.Module, metaclass=Lifecycle):
 
     def get_extra_state(self) -> dict[str, Any]:
         """Return all that torch does not save by itself. `state_dict()` calls this."""
-        left_out = self._left_out()
-        holdings = self._as_built.holdings(self, left_out)
-        parts = find_parts(self, holdings)
+        writer = ChangeWriter(self, self._as_built, self._left_out(), self._names_at_first_update)
+        parts = find_parts(self, writer.holdings)
         part_states = {}
         for name, part in parts.items():
             with saving(name):
                 part_states[name] = Packer().pack(get_state(part))
-        writer = ChangeWriter(self, self._as_built, left_out, self._names_at_first_update)
         gradients = {
             name: weight.grad
-            for name, weight in find_weights(holdings).items()
+            for name, weight in find_weights(writer.holdings).items()
             if weight.grad is not None
         }
         return {

@@ -42,16 +42,20 @@ class Snapshot:
     """A record of every object in an algorithm, under the name that it had at the time."""
 
     def __init__(self, algorithm: nn.Module, left_out: Collection[str]) -> None:
-        self.objects = dict(walk(algorithm, left_out))
+        self._objects = dict(walk(algorithm, left_out))
         self.records = {
             name: Record(attributes(name, value, left_out), copy_contents(value))
-            for name, value in self.objects.items()
+            for name, value in self._objects.items()
         }
-        del self.objects[""]  # a cycle would keep a discarded algorithm's memory in use
+        del self._objects[""]  # a cycle would keep a discarded algorithm's memory in use
+
+    def objects(self, algorithm: nn.Module) -> dict[str, object]:
+        """Return each recorded object by its name, the algorithm included."""
+        return {"": algorithm, **self._objects}
 
     def names(self, algorithm: nn.Module) -> dict[int, str]:
         """Return the name of each recorded object, by its id."""
-        return {id(algorithm): ""} | {id(value): name for name, value in self.objects.items()}
+        return {id(value): name for name, value in self.objects(algorithm).items()}
 
     def holdings(self, algorithm: nn.Module, left_out: Collection[str]) -> dict[str, object]:
         """Return the objects that the algorithm holds now. One that has moved keeps its name."""
@@ -71,7 +75,7 @@ class Snapshot:
         """Return a snapshot of the same objects, under the same names, with what they hold now."""
         retaken = copy(self)
         retaken.records = dict(self.records)
-        for name, value in {"": algorithm, **self.objects}.items():
+        for name, value in self.objects(algorithm).items():
             contents, recorded = copy_contents(value), self.records[name].contents
             if same_contents(contents, recorded):
                 contents = recorded  # one copy of a large array is enough
@@ -98,7 +102,7 @@ class Snapshot:
 def all_or_nothing(algorithm: nn.Module, left_out: Collection[str]) -> Iterator[None]:
     """Put the algorithm back as it was if the block raises."""
     snapshot, own_attributes = Snapshot(algorithm, left_out), dict(vars(algorithm))
-    holdings = {"": algorithm, **snapshot.objects}
+    holdings = snapshot.objects(algorithm)
     parts = find_parts(algorithm, holdings).values()
     part_states = [(part, deepcopy(get_state(part))) for part in parts]
     tensors = filter(has_values, [*algorithm.parameters(), *algorithm.buffers()])

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from rlspec_properties.chapters.buffers.inputs.cases import History
 from rlspec_properties.chapters.buffers.inputs.schema import Schema
-from rlspec_properties.chapters.buffers.inputs.steps import Add, Extend, Load, Read, Reset
+from rlspec_properties.chapters.buffers.inputs.steps import Add, Extend, Load, Read, Reset, flags_of
 from rlspec_properties.chapters.buffers.inputs.strategies import schemas
 from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.rows import select
@@ -80,8 +80,7 @@ def operations(history: History) -> Iterator[tuple[Operation, Any]]:
         if not isinstance(step, Add | Extend):
             raise ValueError(f"operations has no call for the step {step!r}")
         ends = step.ends()
-        terminated = np.array([end in ("terminated", "both") for end in ends], bool)
-        truncated = np.array([end in ("truncated", "both") for end in ends], bool)
+        terminated, truncated = flags_of(ends)
         rows = history.schema.rows(np.arange(written, written + len(ends)), terminated, truncated)
         written += len(ends)
         if isinstance(step, Add):

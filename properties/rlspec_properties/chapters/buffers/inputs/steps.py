@@ -1,12 +1,22 @@
 """What can be done to a buffer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
+import numpy as np
+
+from rlspec_properties.core.arrays import Array
 from rlspec_properties.core.case import Case, counted, fewer
 
 End: TypeAlias = Literal["terminated", "truncated", "both"] | None
+
+
+def flags_of(ends: Sequence[End]) -> tuple[Array, Array]:
+    """The columns `terminated` and `truncated` of rows that end in these ways."""
+    terminated = np.array([end in ("terminated", "both") for end in ends], bool)
+    truncated = np.array([end in ("truncated", "both") for end in ends], bool)
+    return terminated, truncated
 
 
 @dataclass(frozen=True, repr=False)

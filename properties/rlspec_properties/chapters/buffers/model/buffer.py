@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from rlspec_properties.chapters.buffers.inputs.cases import History
-from rlspec_properties.chapters.buffers.inputs.steps import End
+from rlspec_properties.chapters.buffers.inputs.steps import End, flags_of
 from rlspec_properties.chapters.buffers.model.priorities import Priorities
 from rlspec_properties.chapters.buffers.model.ring import Ring, Window
 from rlspec_properties.chapters.buffers.protocol import (
@@ -206,8 +206,7 @@ class Model:
         """The rows with these numbers, with single frames."""
         ids = list(ids)
         ends, states = [self.ends[row] for row in ids], self._states(ids)
-        terminated = np.array([end in ("terminated", "both") for end in ends], bool)
-        truncated = np.array([end in ("truncated", "both") for end in ends], bool)
+        terminated, truncated = flags_of(ends)
         following = states + len(self.lanes)
         rows = self.schema.rows(np.array(ids, np.int64), terminated, truncated, (states, following))
         if self.priorities and "weight" in rows:  # a sample has a weight of its own
